@@ -1,0 +1,1 @@
+"""The search for the best policy per tier, and the reasons for it."""

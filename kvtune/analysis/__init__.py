@@ -1,0 +1,1 @@
+"""What a trace says about reuse before any policy is chosen."""

@@ -1,0 +1,1 @@
+"""Models, GPUs, memory tiers and what prefill costs on them."""

@@ -1,0 +1,1 @@
+"""The eviction policies and the interface that every driver uses."""

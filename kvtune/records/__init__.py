@@ -1,0 +1,1 @@
+"""Typed results and stored documents. Nothing here imports a heavy library."""

@@ -1,0 +1,1 @@
+"""Replays of a trace through one cache or a hierarchy of them."""

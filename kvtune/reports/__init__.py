@@ -1,0 +1,1 @@
+"""Drawings of result records. Nothing here computes a result."""

@@ -1,0 +1,1 @@
+"""Request traces: their model, their file formats and a generator."""

@@ -1,0 +1,91 @@
+"""A trace: a prefix tree, and one row per request that points into it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from kvtune.records.common import Notice, Settings, TraceSummary
+from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of names, as indexes into `names` or UNKNOWN."""
+
+    codes: Int32s
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a trace was read: every report repeats these settings and warnings."""
+
+    settings: Settings = field(default_factory=dict)
+    warnings: tuple[Notice, ...] = ()
+    synthetic: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Requests in arrival order, the first at time zero.
+
+    A prompt is the path from a root to its `last_run`, and always has
+    `input_tokens // block_tokens` blocks. A column that the source lacks is None.
+    """
+
+    tree: Tree
+    block_tokens: int
+    arrival_s: Floats
+    last_run: Int32s
+    input_tokens: Int64s
+    output_tokens: Int64s
+    duration_s: Floats | None = None  # NaN where unknown
+    conversation: Int32s | None = None  # numbered from 0, or UNKNOWN
+    turn: Int32s | None = None  # from 0, or UNKNOWN
+    tenant: Int32s | None = None  # numbered from 0, or UNKNOWN
+    model: Labels | None = None
+    request_type: Labels | None = None
+    origin: Origin = field(default_factory=Origin)
+
+    def __len__(self) -> int:
+        return len(self.arrival_s)
+
+    @cached_property
+    def blocks(self) -> Int64s:
+        """The full blocks of each prompt."""
+        return self.input_tokens // self.block_tokens
+
+    @cached_property
+    def longest_blocks(self) -> int:
+        return int(self.blocks.max())
+
+    @property
+    def unique_blocks(self) -> int:
+        return int(self.tree.first_block[-1])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that a replay depends on, whatever file and ids it came from."""
+        digest = hashlib.sha256(str(self.block_tokens).encode())
+        arrival_us = np.rint(self.arrival_s * 1e6)
+        columns = (arrival_us, self.last_run, self.input_tokens, self.output_tokens)
+        for column in (*self.tree, *columns):
+            digest.update(column.astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def summary(self) -> TraceSummary:
+        return TraceSummary(
+            requests=len(self),
+            input_tokens=int(self.input_tokens.sum()),
+            output_tokens=int(self.output_tokens.sum()),
+            block_tokens=self.block_tokens,
+            block_accesses=int(self.blocks.sum()),
+            unique_blocks=self.unique_blocks,
+            duration_s=float(self.arrival_s[-1]),
+            fingerprint=self.fingerprint,
+            synthetic=self.origin.synthetic,
+        )
