@@ -1,0 +1,108 @@
+"""Interleave a workload's conversations in time, and make a trace of them."""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+
+import numpy as np
+
+from kvtune.errors import InputError, unknown_name
+from kvtune.traces.synth import WORKLOADS
+from kvtune.traces.synth.conversations import SCRIPTS, Script, Turn
+from kvtune.traces.synth.draws import Uniforms, exponential, seeded_uniforms
+from kvtune.traces.trace import Origin, Trace
+
+MAX_REQUESTS = 20_000_000
+
+_REQUEST = np.dtype(
+    [
+        ("arrival_ms", np.int64),
+        ("conversation", np.int32),
+        ("turn", np.int32),
+        ("chain", np.int64),
+        ("input_tokens", np.int64),
+        ("output_tokens", np.int64),
+    ]
+)
+
+
+def generate(
+    workload: str,
+    *,
+    requests: int = 2000,
+    seed: int = 0,
+    block_tokens: int | None = None,
+    requests_per_s: float | None = None,
+    one_off_share: float | None = None,
+) -> Trace:
+    """Return the first `requests` requests of a workload. None means the workload's default.
+
+    The rate and the one-off share are long-run means: a trace starts with no conversation open.
+    """
+    if workload not in WORKLOADS:
+        raise unknown_name("workload", workload, WORKLOADS)
+    defaults = WORKLOADS[workload]
+    block_tokens = defaults.block_tokens if block_tokens is None else block_tokens
+    requests_per_s = defaults.requests_per_s if requests_per_s is None else requests_per_s
+    one_off_share = defaults.one_off_share if one_off_share is None else one_off_share
+    _check_range("--requests", requests, 1, MAX_REQUESTS)
+    _check_range("--seed", seed, 0, 2**63 - 1)
+    _check_range("--block-size", block_tokens, 1, 65_536)
+    _check_range("--rate", requests_per_s, 0.001, 1_000_000)
+    _check_range("--one-off-share", one_off_share, 0, 1)
+
+    uniforms = seeded_uniforms(seed)
+    script = SCRIPTS[workload](uniforms)
+    starts = _starts(script, uniforms, requests_per_s, one_off_share)
+    rows = np.fromiter(_interleave(starts), _REQUEST, count=requests)
+    tree, last_run = script.prompts.to_blocks(rows["chain"], rows["input_tokens"], block_tokens)
+    settings = {
+        "workload": workload,
+        "requests": requests,
+        "seed": seed,
+        "block_tokens": block_tokens,
+        "requests_per_s": requests_per_s,
+        "one_off_share": one_off_share,
+    }
+    return Trace(
+        tree=tree,
+        block_tokens=block_tokens,
+        arrival_s=rows["arrival_ms"] / 1000,
+        last_run=last_run,
+        input_tokens=rows["input_tokens"].copy(),
+        output_tokens=rows["output_tokens"].copy(),
+        conversation=rows["conversation"].copy(),
+        turn=rows["turn"].copy(),
+        origin=Origin(settings, synthetic=True),
+    )
+
+
+def _check_range(option: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise InputError(
+            f"{option} {value} is out of range. Give a number from {least:,} to {most:,}."
+        )
+
+
+def _starts(
+    script: Script, uniforms: Uniforms, requests_per_s: float, one_off_share: float
+) -> Iterator[tuple[int, Iterator[Turn]]]:
+    """Yield new conversations with their start in ms: a Poisson process, the first at zero."""
+    one_offs_per_s = requests_per_s * one_off_share
+    starts_per_s = one_offs_per_s + (requests_per_s - one_offs_per_s) / script.TURNS.mean()
+    start_ms = 0.0
+    while True:
+        is_one_off = next(uniforms) < one_offs_per_s / starts_per_s
+        yield round(start_ms), script.one_off() if is_one_off else script.conversation()
+        start_ms += exponential(uniforms, 1000 / starts_per_s)
+
+
+def _interleave(starts: Iterator[tuple[int, Iterator[Turn]]]) -> Iterator[tuple[int, ...]]:
+    """Yield the requests of all conversations in arrival order, as `_REQUEST` rows."""
+    waiting: list[tuple[int, int, int, Iterator[Turn]]] = []
+    for newest, (start_ms, new_turns) in enumerate(starts):
+        heappush(waiting, (start_ms, newest, 0, new_turns))
+        while waiting and waiting[0][0] <= start_ms:
+            arrival_ms, conversation, number, turns = heappop(waiting)
+            if turn := next(turns, None):
+                yield arrival_ms, conversation, number, *turn.prompt, turn.output_tokens
+                heappush(waiting, (arrival_ms + turn.gap_ms, conversation, number + 1, turns))
