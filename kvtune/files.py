@@ -3,8 +3,9 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,6 +36,8 @@ def _replacement(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".kvtune-{secrets.token_hex(6)}.tmp")
     try:
         with draft.open("xb") as stream:
+            with suppress(OSError):  # no earlier file, or a file system without modes
+                shutil.copymode(path, draft)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

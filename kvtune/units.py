@@ -13,7 +13,14 @@ SECONDS_PER_DAY = 86_400
 
 _DECIMAL = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
 _BINARY = {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40, "pi": 2**50}
-_SECONDS = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": SECONDS_PER_DAY}
+_SECONDS: dict[str, Fraction | int] = {
+    "ms": Fraction(1, 1000),
+    "s": 1,
+    "m": 60,
+    "min": 60,
+    "h": 3600,
+    "d": SECONDS_PER_DAY,
+}
 _NUMBER = r"(\d[\d_]{0,30}(?<!_)(?:\.\d{1,30})?|\.\d{1,30})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgtp]i|[kmgtp]?)b|([kmg]?)\s*(token|block)s?)")
 _DURATION = re.compile(rf"{_NUMBER}\s*({'|'.join(_SECONDS)})")
@@ -86,6 +93,8 @@ def parse_bytes_per_s(text: str) -> float:
     found = _SIZE.fullmatch(amount)
     if per != "s" or not found or found[4]:
         raise InputError(f"{text!r} is not a bandwidth with a unit. Write it like 40GB/s.")
+    if re.search(r"[KMGTP]i?b/", text):
+        raise InputError(f"{text!r} is in bits. Divide by 8 and write bytes, like 40GB/s.")
     return float(parse_size(amount).amount)
 
 
