@@ -1,0 +1,130 @@
+"""Collect requests in the order read, and make a Trace of them."""
+
+import math
+from array import array
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from kvtune.errors import InputError
+from kvtune.traces.block_ids import ID_BYTES
+from kvtune.traces.chains import ChainTable, IdSpace
+from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
+from kvtune.traces.times import NS_PER_S, span_error
+from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
+from kvtune.traces.tree import Int32s, Int64s, build_tree
+
+
+class Request(NamedTuple):
+    """A checked request. `packed_ids` covers at least its full blocks."""
+
+    arrival_ns: int
+    input_tokens: int
+    output_tokens: int
+    block_tokens: int
+    packed_ids: bytes
+    model: str | None = None
+    conversation: Hashable | None = None
+    duration_s: float = math.nan
+
+
+class TraceBuilder:
+    """Blocks are shared among the requests of one model inside one scope."""
+
+    def __init__(self) -> None:
+        self.block_tokens: int | None = None
+        self._table = ChainTable()
+        self._spaces: dict[str | None, IdSpace] = {}
+        self._arrival_ns = array("q")
+        self._chain = array("q")
+        self._input_tokens = array("q")
+        self._output_tokens = array("q")
+        self._duration_s = array("d")
+        self._model = _KeyColumn()
+        self._conversation = _KeyColumn()
+
+    def __len__(self) -> int:
+        return len(self._chain)
+
+    def start_scope(self) -> None:
+        """Forget all ids so far: later requests share no block with earlier ones."""
+        self._spaces.clear()
+
+    def add(self, request: Request) -> None:
+        """Add a request, whose block size must be that of the others."""
+        if abs(request.arrival_ns) >= MAX_TIME_NS:
+            raise span_error()
+        self.block_tokens = request.block_tokens
+        if request.model not in self._spaces:
+            self._spaces[request.model] = IdSpace(self._table)
+        full_blocks = request.packed_ids[: request.input_tokens // request.block_tokens * ID_BYTES]
+        self._chain.append(self._spaces[request.model].insert(full_blocks))
+        self._arrival_ns.append(request.arrival_ns)
+        self._input_tokens.append(request.input_tokens)
+        self._output_tokens.append(request.output_tokens)
+        self._duration_s.append(request.duration_s)
+        self._model.append(request.model)
+        self._conversation.append(request.conversation)
+
+    def finish(self, origin: Origin) -> Trace:
+        if self.block_tokens is None:
+            raise ValueError("a trace needs at least one request")
+        self.start_scope()
+        order = np.argsort(self._arrival_ns, kind="stable")
+        arrival_ns = np.asarray(self._arrival_ns)[order]
+        arrival_s = (arrival_ns - arrival_ns[0]) / NS_PER_S
+        if arrival_s[-1] > MAX_SPAN_S:
+            raise span_error()
+        input_tokens = np.asarray(self._input_tokens)[order]
+        blocks = input_tokens // self.block_tokens
+        if not blocks.any():
+            raise InputError(
+                f"no prompt of the trace fills a block of {self.block_tokens:,} tokens, so nothing "
+                "could be cached. Check --block-size, or record the trace with smaller blocks."
+            )
+        tree, last_run = build_tree(self._table.chains(), np.asarray(self._chain)[order], blocks)
+        duration_s = np.asarray(self._duration_s)[order]
+        conversation, conversations = self._conversation.in_order(order)
+        model, models = self._model.in_order(order)
+        return Trace(
+            tree=tree,
+            block_tokens=self.block_tokens,
+            arrival_s=arrival_s,
+            last_run=last_run,
+            input_tokens=input_tokens,
+            output_tokens=np.asarray(self._output_tokens)[order],
+            duration_s=None if np.isnan(duration_s).all() else duration_s,
+            conversation=conversation if conversations else None,
+            turn=_turns(conversation) if conversations else None,
+            model=Labels(model, tuple(map(str, models))) if models else None,
+            origin=origin,
+        )
+
+
+class _KeyColumn:
+    def __init__(self) -> None:
+        self._code_of: dict[Hashable, int] = {}
+        self._codes = array("i")
+
+    def append(self, key: Hashable | None) -> None:
+        code = UNKNOWN if key is None else self._code_of.setdefault(key, len(self._code_of))
+        self._codes.append(code)
+
+    def in_order(self, order: Int64s) -> tuple[Int32s, list[Hashable]]:
+        """Return the codes and their keys, numbered by first arrival and not by file order."""
+        codes = np.asarray(self._codes)[order]
+        by_arrival = np.argsort(np.unique(codes[codes != UNKNOWN], return_index=True)[1])
+        renumbered = np.full(len(by_arrival) + 1, UNKNOWN, np.int32)  # the spare keeps UNKNOWN
+        renumbered[by_arrival] = np.arange(len(by_arrival))
+        keys = list(self._code_of)
+        return renumbered[codes], [keys[code] for code in by_arrival]
+
+
+def _turns(conversation: Int32s) -> Int32s:
+    order = np.argsort(conversation, kind="stable")
+    grouped = conversation[order]
+    turn = np.empty_like(conversation)
+    turn[order] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
+    turn[conversation == UNKNOWN] = UNKNOWN
+    return turn

@@ -1,0 +1,162 @@
+"""Read files, folders or pipes as one Trace."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kvtune.errors import InputError
+from kvtune.records.common import Notice
+from kvtune.traces.fields import BadRecordError, show
+from kvtune.traces.formats import FORMATS
+from kvtune.traces.options import FLAGS, ReadOptions
+from kvtune.traces.reader import Reader
+from kvtune.traces.sources import Location, Source, locate, open_source, printable
+from kvtune.traces.store import PARQUET_MAGIC, read_store
+from kvtune.traces.trace import Trace
+
+OnProgress = Callable[[int, int | None], None]
+
+_DEFAULTS = ReadOptions()
+_DATA_FILE = re.compile(r"\.(jsonl?|ndjson|parquet)(\.\d+)?(\.gz|\.zstd?)?$", re.IGNORECASE)
+_NAMES_SHOWN = 8
+
+
+def load_trace(
+    sources: Sequence[str | Path],
+    options: ReadOptions = _DEFAULTS,
+    on_progress: OnProgress | None = None,
+) -> Trace:
+    """Read a trace. `on_progress` gets the bytes read and their total, which a pipe lacks."""
+    locations, passed_over = locate(sources)
+    progress = _Progress(locations, on_progress)
+    reader: Reader | None = None
+    stored: Trace | None = None
+    for location in locations:
+        with open_source(location, progress.advance) as source:
+            is_store = source.head.startswith(PARQUET_MAGIC)
+            if not is_store and location.in_folder and _is_bystander(source):
+                passed_over.append(source.name)
+            elif stored is not None or (is_store and reader):
+                raise InputError(
+                    f"{source.name}: an ingested trace keeps no raw ids, so it can't be read "
+                    "along with other files. Give it alone, or ingest the raw files together."
+                )
+            elif is_store:
+                stored = read_store(source.stream.read(), source.name)
+            else:
+                reader = _reader_for(source, options, reader)
+                reader.read(source)
+        progress.finish(location)
+    trace = reader.finish() if reader else stored
+    if trace is None:
+        named = ", ".join(map(printable, sources)) or "the command"
+        others = f" (only {_listed(passed_over)})" if passed_over else ""
+        raise InputError(
+            f"{named}: holds no trace files{others}. Name the files, or the folder they are in."
+        )
+    notices = _source_notices(locations, passed_over) + _idle_options(options, trace)
+    origin = replace(trace.origin, warnings=(*trace.origin.warnings, *notices))
+    return replace(trace, origin=origin)
+
+
+def _detect(source: Source) -> str | None:
+    return next((name for name in FORMATS if FORMATS[name].reader().recognizes(source)), None)
+
+
+def _is_bystander(source: Source) -> bool:
+    """Tell a README or a manifest from a damaged trace, which must stay an error."""
+    data_file = _DATA_FILE.search(source.name)
+    try:
+        if _detect(source):
+            return False
+    except InputError:
+        if data_file:
+            raise
+        return True
+    if not data_file:
+        return True
+    return data_file[1].lower() == "json" and source.is_one_object()
+
+
+def _reader_for(source: Source, options: ReadOptions, current: Reader | None) -> Reader:
+    source.check_readable()
+    detected = _detect(source)
+    if options.format and detected and detected != options.format:
+        raise InputError(
+            f"{source.name}: is a {detected} trace, but --format is {options.format}. "
+            "Drop the option, or name the right format."
+        )
+    name = options.format or detected or (current.name if current else None)
+    if name is None:
+        raise _unrecognized(source)
+    if current and current.name != name:
+        raise InputError(
+            f"{source.name}: is a {name} trace, but the files before it are {current.name}. "
+            "Read each format as a trace of its own."
+        )
+    return current or FORMATS[name].reader()(name, options)
+
+
+def _unrecognized(source: Source) -> InputError:
+    remedy = f"kvtune reads {', '.join(FORMATS)} and its own Parquet store"
+    if source.first_object is not None:
+        keys = _listed([show(key) for key in source.first_object.names()]) or "none"
+        return InputError(
+            f"{source.name}: no known format has these keys: {keys}. {remedy}; "
+            "convert the file, or name its format with --format."
+        )
+    record = next(source.records(), None)
+    if record and isinstance(record.content, BadRecordError):
+        return InputError(
+            f"{source.name}, line {record.line}: {record.content.cause}. "
+            f"{remedy}; fix or convert the file."
+        )
+    return InputError(f"{source.name}: holds no requests. Give a trace with at least one.")
+
+
+def _source_notices(locations: list[Location], passed_over: list[str]) -> list[Notice]:
+    notices = []
+    if passed_over:
+        message = f"These are not trace files, and were passed over: {_listed(passed_over)}."
+        notices.append(Notice("files_passed_over", message))
+    paths = Counter(location.path.resolve() for location in locations if location.path)
+    if repeated := [printable(path.name) for path, times in paths.items() if times > 1]:
+        message = f"These were given more than once, and read each time: {_listed(repeated)}."
+        notices.append(Notice("repeated_files", message))
+    return notices
+
+
+def _idle_options(options: ReadOptions, trace: Trace) -> list[Notice]:
+    return [
+        Notice("option_without_effect", f"{flag} has no effect on this input.")
+        for name, flag in FLAGS.items()
+        if (given := getattr(options, name)) is not getattr(_DEFAULTS, name)
+        and given != trace.origin.settings.get(name)
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+class _Progress:
+    def __init__(self, locations: list[Location], report: OnProgress | None) -> None:
+        sizes = [location.size_bytes for location in locations]
+        self._total_bytes = None if None in sizes else sum(filter(None, sizes))
+        self._report = report
+        self._finished_bytes = 0
+        self._current_bytes = 0
+
+    def advance(self, size_bytes: int) -> None:
+        self._current_bytes += size_bytes
+        if self._report:
+            self._report(self._finished_bytes + self._current_bytes, self._total_bytes)
+
+    def finish(self, location: Location) -> None:
+        """Count a file in full, even if it was passed over."""
+        self._finished_bytes += max(self._current_bytes, location.size_bytes or 0)
+        self._current_bytes = 0
+        self.advance(0)

@@ -1,0 +1,45 @@
+"""The options of every command that reads a trace."""
+
+from dataclasses import dataclass
+
+from kvtune.errors import InputError, unknown_name
+from kvtune.traces.formats import FORMATS
+from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_SPAN_S
+
+NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+DEFAULT_SESSION_GAP_S = 30.0
+
+FLAGS = {
+    "format": "--format",
+    "block_tokens": "--block-size",
+    "time_unit": "--time-unit",
+    "session_gap_s": "--session-gap",
+    "skip_bad_lines": "--skip-bad-lines",
+}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about a trace. None leaves it to the file, or to its format."""
+
+    format: str | None = None
+    block_tokens: int | None = None
+    time_unit: str | None = None
+    session_gap_s: float | None = None
+    skip_bad_lines: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format is not None and self.format not in FORMATS:
+            raise unknown_name("trace format", self.format, FORMATS)
+        if self.time_unit is not None and self.time_unit not in NS_PER_UNIT:
+            raise unknown_name("time unit", self.time_unit, NS_PER_UNIT)
+        if self.block_tokens is not None and not 1 <= self.block_tokens <= MAX_BLOCK_TOKENS:
+            raise InputError(
+                f"--block-size {self.block_tokens} is out of range. "
+                f"Give the tokens that one id stands for, from 1 to {MAX_BLOCK_TOKENS:,}."
+            )
+        if self.session_gap_s is not None and not 0 <= self.session_gap_s <= MAX_SPAN_S:
+            raise InputError(
+                f"--session-gap {self.session_gap_s:g}s is out of range. "
+                "Give the time between the starts of two sessions, like 30s."
+            )

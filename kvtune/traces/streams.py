@@ -1,0 +1,105 @@
+"""Turn the bytes of a file or a pipe into plain UTF-8, without seeking."""
+
+import codecs
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+import zstandard
+
+from kvtune.errors import InputError
+
+Chunks = Iterator[bytes]
+
+_GZIP = re.compile(rb"\x1f\x8b")
+_ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or a skippable one
+_FEED_BYTES = 4096  # zstd has no cap on output, and can expand its input 32,000 times
+_WIDE_ENCODINGS = (
+    (re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"), "utf-32"),
+    (re.compile(rb"\xff\xfe|\xfe\xff"), "utf-16"),
+    (re.compile(rb"(?:[\t-~]\0){4}"), "utf-16-le"),
+    (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"),
+)
+
+
+def peek(chunks: Chunks, size: int) -> tuple[bytes, Chunks]:
+    """Return up to `size` leading bytes, and the whole stream again."""
+    taken = bytearray()
+    while len(taken) < size and (chunk := next(chunks, None)) is not None:
+        taken += chunk
+    return bytes(taken[:size]), chain([bytes(taken)], chunks)
+
+
+def decompressed(chunks: Chunks, name: str) -> Chunks:
+    magic, chunks = peek(chunks, 4)
+    if _GZIP.match(magic):
+        return _frames(chunks, lambda: zlib.decompressobj(wbits=31), name, "gzip")
+    if _ZSTD.match(magic):
+        decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
+        return _frames(chunks, decompressor.decompressobj, name, "zstd")
+    return chunks
+
+
+def as_utf8(chunks: Chunks, name: str) -> Chunks:
+    """Drop a byte-order mark, and convert UTF-16 and UTF-32."""
+    start, chunks = peek(chunks, 8)
+    for signature, encoding in _WIDE_ENCODINGS:
+        if signature.match(start):
+            return _transcoded(chunks, encoding, name)
+    return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
+
+
+def as_file(chunks: Chunks) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkFile(chunks), buffer_size=2**18)
+
+
+def _frames(chunks: Chunks, new_frame: Callable[[], Any], name: str, kind: str) -> Chunks:
+    # The libraries' file readers can end quietly inside a frame, so frames are followed here.
+    frame = None
+    try:
+        for chunk in chunks:
+            for start in range(0, len(chunk), _FEED_BYTES):
+                piece = chunk[start : start + _FEED_BYTES]
+                while piece if frame else piece.strip(b"\0"):  # zeros may pad the last frame
+                    frame = frame or new_frame()
+                    yield frame.decompress(piece)
+                    piece, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise InputError(
+            f"{name}: the {kind} data is damaged ({error}). Copy or download the file again."
+        ) from error
+    if frame:
+        raise InputError(
+            f"{name}: the {kind} data is truncated. "
+            "Copy or download the file again, or wait until its writer has finished."
+        )
+
+
+def _transcoded(chunks: Chunks, encoding: str, name: str) -> Chunks:
+    try:
+        for text in codecs.iterdecode(chunks, encoding):
+            yield text.encode()
+    except UnicodeError as error:
+        raise InputError(
+            f"{name}: starts as {encoding.upper()} text, but is cut short or damaged. "
+            "Save it again as UTF-8."
+        ) from error
+
+
+class _ChunkFile(io.RawIOBase):
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size] = rest[:size]
+        self._rest = rest[size:]
+        return size
