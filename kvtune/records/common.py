@@ -53,6 +53,13 @@ class ModelSummary(Record):
     kv_bytes_per_token: int
 
 
+class TraceDocument(Document, frozen=True, kw_only=True):
+    """The keys of every report on a trace."""
+
+    trace: TraceSummary
+    model: ModelSummary | None
+
+
 class CacheResult(Record):
     """What one cache achieved.
 

@@ -1,0 +1,91 @@
+"""`analyze`: how much of a trace can be reused, and how much memory that takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kvtune.analysis import shape
+from kvtune.analysis.accounting import Accounting, share
+from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
+from kvtune.analysis.conversations import find_conversations
+from kvtune.analysis.lru_curve import LruCurve
+from kvtune.analysis.reuses import find_reuses
+from kvtune.analysis.working_set import working_set_blocks
+from kvtune.errors import InputError
+from kvtune.native.structs import Table
+from kvtune.records.analysis import Analysis, CapacityNeed, WorkingSet, WorkingSetSample
+from kvtune.units import Size
+
+_DEFAULT_WINDOWS_S = (1.0, 10.0, 60.0, 600.0, 3600.0, 86_400.0)
+_CEILING_SHARES = (0.9, 0.95, 0.99)
+_CURVE_POINTS = 48
+_TIME_SLICES = 100
+
+
+def analyze(
+    accounting: Accounting, capacities: Sequence[Size] = (), windows_s: Sequence[float] = ()
+) -> Analysis:
+    trace = accounting.trace
+    if any(window_s <= 0 for window_s in windows_s):
+        raise InputError("--window must be longer than zero. Write it like 60s.")
+    windows_s = windows_s or _default_windows_s(trace.arrival_s[-1])
+    asked_blocks = [accounting.blocks_in(size) for size in capacities]
+    reuses = find_reuses(trace)
+    curve = LruCurve(accounting, reuses)
+    plotted_blocks = _plotted_capacities(trace.unique_blocks)
+    settings = {"capacities_blocks": asked_blocks, "windows_s": list(windows_s)}
+    return Analysis(
+        command="analyze",
+        settings=base_settings(accounting) | settings,
+        warnings=base_warnings(accounting),
+        trace=trace.summary(),
+        model=model_summary(accounting),
+        unlimited=curve.at(trace.unique_blocks),
+        capacity_needed=[_capacity_need(accounting, curve, part) for part in _CEILING_SHARES],
+        lru_curve=[curve.at(blocks) for blocks in sorted({*asked_blocks, *plotted_blocks})],
+        working_set=[_working_set(accounting, reuses, window_s) for window_s in windows_s],
+        reuse_time_s=shape.reuse_time_s(trace, reuses),
+        blocks_used_once_ratio=share(shape.one_off_blocks(trace).sum(), trace.unique_blocks),
+        request_input_tokens=shape.spread_of(trace.input_tokens),
+        request_output_tokens=shape.spread_of(trace.output_tokens),
+        conversations=shape.conversation_stats(trace, reuses, find_conversations(trace, reuses)),
+    )
+
+
+def _default_windows_s(duration_s: float) -> list[float]:
+    shortest, *others = _DEFAULT_WINDOWS_S
+    return [shortest, *(window_s for window_s in others if window_s < duration_s)]
+
+
+def _plotted_capacities(unique_blocks: int) -> list[int]:
+    largest = max(unique_blocks, 1)
+    points = np.geomspace(max(largest / 1000, 1), largest, _CURVE_POINTS)
+    return [round(point) for point in points]
+
+
+def _capacity_need(accounting: Accounting, curve: LruCurve, part: float) -> CapacityNeed:
+    for_hits, for_compute = (
+        curve.capacity_for(measure, part * measure(curve.saturation_blocks)) or 0
+        for measure in (curve.hit_blocks, curve.saved_cost)
+    )
+    return CapacityNeed(
+        ceiling_ratio=part,
+        for_hits=curve.at(for_hits),
+        for_compute=curve.at(for_compute) if accounting.replica else None,
+    )
+
+
+def _working_set(accounting: Accounting, reuses: Table, window_s: float) -> WorkingSet:
+    arrival_s = accounting.trace.arrival_s
+    blocks = working_set_blocks(accounting.trace, reuses, window_s)
+    slice_starts_s = np.linspace(0, arrival_s[-1], _TIME_SLICES, endpoint=False)
+    firsts = np.unique(np.searchsorted(arrival_s, slice_starts_s))
+    samples = zip(arrival_s[firsts], np.maximum.reduceat(blocks, firsts), strict=True)
+    return WorkingSet(
+        window_s=window_s,
+        mean_blocks=float(blocks.mean()),
+        peak_blocks=int(blocks.max()),
+        mean_bytes=accounting.bytes_in(float(blocks.mean())),
+        peak_bytes=accounting.bytes_in(int(blocks.max())),
+        over_time=[WorkingSetSample(float(time_s), int(peak)) for time_s, peak in samples],
+    )

@@ -1,0 +1,1 @@
+"""The thin layer over numba that lets kernels be written as ordinary classes and functions."""

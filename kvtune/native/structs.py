@@ -1,0 +1,79 @@
+"""Classes whose fields and methods work inside kernels.
+
+numba's own classes can't be cached on disk, but named tuples can. A Struct is a named tuple with
+inheritance, whose methods numba resolves at compile time. Whatever changes lives in its arrays.
+"""
+
+import inspect
+from collections import namedtuple
+from functools import cache
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
+
+import numpy as np
+from numba import types
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
+from numba.extending import lower_builtin
+
+from kvtune.native.jit import helper
+
+Table: TypeAlias = Any  # an array of rows with named fields: `table[i].field`
+Row: TypeAlias = Any  # one such row; passed by reference, but copied if a kernel returns it
+
+
+@dataclass_transform(frozen_default=True)
+class Struct(tuple[Any, ...]):
+    """Declare fields as annotations. Methods are compiled; class methods stay in Python."""
+
+    _fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        cls._fields = tuple(dict.fromkeys([*cls._fields, *inspect.get_annotations(cls)]))
+        layout = namedtuple("layout", cls._fields)  # type: ignore[misc]
+        for name in ("__new__", "_asdict", *cls._fields):
+            setattr(cls, name, vars(layout)[name])
+
+
+def new_table(rows: int, **fields: type) -> Table:
+    """Return zeroed rows. Memory is taken only as rows are written, so spare ones are free."""
+    return np.zeros(rows, np.dtype(list(fields.items()), align=True)).view(np.recarray)
+
+
+def new_row(**fields: type) -> Row:
+    """Return one zeroed row: a Struct's mutable scalars."""
+    return new_table(1, **fields)[0]
+
+
+@infer_getattr
+class _MethodLookup(AttributeTemplate):  # type: ignore[misc]
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, struct_type: Any, name: str) -> Any:
+        method = getattr(struct_type.instance_class, name, None)
+        if issubclass(struct_type.instance_class, Struct) and inspect.isfunction(method):
+            return types.BoundFunction(_call_template(method), struct_type)
+        return None
+
+
+@cache
+def _call_template(method: Any) -> type:
+    """Teach numba that `struct.method(...)` is `method(struct, ...)`."""
+    helper(method)
+
+    def resolve(context: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        context.refresh()
+        function_type = context.resolve_value_type(method)
+        return function_type, context.resolve_function_type(function_type, args, kwargs)
+
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = (Struct, method)
+
+        def generic(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return resolve(self.context, (self.this, *args), kwargs)[1].as_method()
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = context.get_function(*resolve(context.typing_context, signature.args, {}))
+        context.add_linking_libs(getattr(function, "libs", ()))
+        return function(builder, args)
+
+    lower_builtin(Template.key, types.VarArg(types.Any))(lower)
+    return Template

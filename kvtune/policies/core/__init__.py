@@ -1,0 +1,1 @@
+"""The policy interface, and the tables and queues that policies are made of."""

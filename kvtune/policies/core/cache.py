@@ -1,0 +1,119 @@
+"""A cache of any policy, as drivers see it: compiled once, whatever policies there are."""
+
+from functools import cache
+from typing import Any, Self
+
+import numba
+import numpy as np
+
+from kvtune.native.jit import c_function_for, kernel
+from kvtune.native.pointers import C_SIGNATURE, Bytes, call, pack, read
+from kvtune.native.structs import Row, Struct, new_row
+from kvtune.policies.core.interface import Moment, Policy
+from kvtune.policies.core.spans import Spans
+
+_MATCH, _ACQUIRE, _EVICT, _ADMIT, _RELEASE, _REMOVE, _ADVANCE = range(7)
+
+# Each policy's copy of `_serve_call` is compiled with its own values of these.
+_POLICY_TYPE: Any = None
+_CALL_TYPE: Any = None
+
+
+class _Call(Struct):
+    operation: int
+    spans: Spans
+    blocks: int
+    now: Moment
+    output: Spans
+
+
+class Cache(Struct):
+    """The operations of `Policy`, with the accounting that no policy is trusted with."""
+
+    entry_point: int
+    policy: Bytes
+    capacity_blocks: int
+    blocks: Row
+
+    @classmethod
+    def of(cls, policy: Policy, capacity_blocks: int) -> Self:
+        entry_point = _entry_point(numba.typeof(policy)).address
+        blocks = new_row(held=np.int64, admitted=np.int64, evicted=np.int64)
+        return cls(entry_point, pack([policy]), capacity_blocks, blocks)
+
+    def match(self, spans: Spans, cached: Spans) -> None:
+        _send(self, _Call(_MATCH, spans, 0, Moment(0, 0.0), cached))
+
+    def acquire(self, spans: Spans, now: Moment) -> int:
+        return _send(self, _Call(_ACQUIRE, spans, 0, now, spans))
+
+    def make_room(self, blocks: int, now: Moment, evicted: Spans) -> bool:
+        """Evict until `blocks` more would fit, and say whether they do."""
+        shortfall = self.blocks.held + blocks - self.capacity_blocks
+        if shortfall <= 0:
+            return True
+        freed = _send(self, _Call(_EVICT, evicted, shortfall, now, evicted))
+        self.count_evicted(freed)
+        return bool(freed >= shortfall)
+
+    def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
+        inserted = _send(self, _Call(_ADMIT, spans, 0, now, admitted))
+        self.blocks.held += inserted
+        self.blocks.admitted += inserted
+        if self.blocks.held > self.capacity_blocks:
+            raise AssertionError("a policy holds more than its capacity")
+
+    def release(self, spans: Spans, now: Moment) -> None:
+        _send(self, _Call(_RELEASE, spans, 0, now, spans))
+
+    def remove(self, spans: Spans, removed: Spans) -> None:
+        self.blocks.held -= _send(self, _Call(_REMOVE, spans, 0, Moment(0, 0.0), removed))
+
+    def advance(self, now: Moment, evicted: Spans) -> None:
+        self.count_evicted(_send(self, _Call(_ADVANCE, evicted, 0, now, evicted)))
+
+    def count_evicted(self, blocks: int) -> None:
+        self.blocks.held -= blocks
+        self.blocks.evicted += blocks
+
+
+@kernel
+def _send(cache: Cache, message: _Call) -> int:
+    result: int = call(cache.entry_point, cache.policy.ctypes.data, message)
+    return result
+
+
+def _serve_call(policy_address: int, call_address: int) -> int:
+    """Run one operation, and return the blocks that it reported or asked room for."""
+    policy: Policy = read(policy_address, _POLICY_TYPE)
+    message: _Call = read(call_address, _CALL_TYPE)
+    operation, spans, blocks, now, output = message
+    reported_before = output.size.blocks
+    if operation == _MATCH:
+        policy.match(spans, output)
+    elif operation == _ACQUIRE:
+        return policy.acquire(spans, now)
+    elif operation == _EVICT:
+        policy.evict(blocks, now, output)
+    elif operation == _ADMIT:
+        policy.admit(spans, now, output)
+    elif operation == _RELEASE:
+        policy.release(spans, now)
+    elif operation == _REMOVE:
+        policy.remove(spans, output)
+    else:
+        policy.advance(now, output)
+    return int(output.size.blocks - reported_before)
+
+
+@cache
+def _entry_point(policy_type: Any) -> Any:
+    spans = Spans.with_room(1)
+    call_type = numba.typeof(_Call(0, spans, 0, Moment(0, 0.0), spans))
+    return c_function_for(
+        policy_type.instance_class,
+        _serve_call,
+        C_SIGNATURE,
+        _POLICY_TYPE=policy_type,
+        _CALL_TYPE=call_type,
+    )

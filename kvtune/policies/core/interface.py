@@ -1,0 +1,82 @@
+"""What every eviction policy offers, and what it is built from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from kvtune.native.structs import Struct
+from kvtune.policies.core.spans import Spans
+from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Floats
+
+NONE = -1
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The cache that a policy is to manage.
+
+    An online policy may read a request's row of the trace once that request has arrived. It must
+    not act on where runs begin and end, because that shows where later requests will branch.
+    """
+
+    trace: Trace
+    capacity_blocks: int
+    prefix_cost: Floats  # [n] is the cost of computing a prompt's first n blocks
+
+    @property
+    def most_cached_blocks(self) -> int:
+        return min(self.capacity_blocks, self.trace.unique_blocks)
+
+    def most_tracked_blocks(self, ghost_blocks: int = 0) -> int:
+        """Bound the blocks that are cached, pinned or remembered at any one time."""
+        return min(2 * self.capacity_blocks + ghost_blocks, self.trace.unique_blocks)
+
+
+class Moment(Struct):
+    """The request that is being served, and the time."""
+
+    request: int
+    time_s: float
+
+
+class Policy(Struct):
+    """An eviction policy.
+
+    A driver uses some blocks by calling `acquire`, `evict` if room is short, and `admit` straight
+    after one another, and `release` at any later time, all with the same spans. Uses may overlap,
+    as long as all that is pinned fits the cache. Spans that a driver passes run from the newest
+    to the oldest, so a prompt's deepest block counts as its oldest. Methods add to their output
+    lists and never clear them. They must not raise: an exception can't cross to the driver.
+    """
+
+    @classmethod
+    def build(cls, setup: Setup) -> Self:
+        """Return an empty cache. Further keyword arguments are the policy's parameters."""
+        raise NotImplementedError
+
+    def match(self, spans: Spans, cached: Spans) -> None:
+        """Report the cached parts of `spans`, in order. Changes nothing."""
+        raise NotImplementedError
+
+    def acquire(self, spans: Spans, now: Moment) -> int:
+        """Pin `spans`, cached or not, and return how many blocks `admit` will insert."""
+        raise NotImplementedError
+
+    def evict(self, blocks: int, now: Moment, evicted: Spans) -> None:
+        """Drop at least `blocks` unpinned blocks, or all there are, and report them in order."""
+        raise NotImplementedError
+
+    def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
+        """Insert what is missing of `spans`, or as much as the policy wants, and report it."""
+        raise NotImplementedError
+
+    def release(self, spans: Spans, now: Moment) -> None:
+        """Take back one pin from each block."""
+        raise NotImplementedError
+
+    def remove(self, spans: Spans, removed: Spans) -> None:
+        """Drop and report the cached, unpinned parts of `spans`. This is no eviction."""
+        raise NotImplementedError
+
+    def advance(self, now: Moment, evicted: Spans) -> None:
+        """Note a request's arrival, whichever tier serves it, and report what expires."""

@@ -1,0 +1,57 @@
+"""Doubly linked queues over numbered items."""
+
+from typing import Self
+
+import numpy as np
+
+from kvtune.native.structs import Struct, Table, new_table
+from kvtune.traces.tree import Int32s
+
+
+class Queues(Struct):
+    """Queues 0, 1, ... that share their items: an item is in at most one of them.
+
+    Each queue is a ring through a sentinel, the link at index -1 - queue. So a negative item
+    means that a queue has ended.
+    """
+
+    links: Table
+    lengths: Int32s
+
+    @classmethod
+    def of(cls, items: int, queues: int = 1) -> Self:
+        links = new_table(items + queues, older=np.int32, newer=np.int32, queue=np.int32)
+        links.older[items:] = links.newer[items:] = np.arange(-queues, 0)
+        return cls(links, np.zeros(queues, np.int32))
+
+    def oldest(self, queue: int) -> int:
+        return int(self.links[-1 - queue].newer)
+
+    def newest(self, queue: int) -> int:
+        return int(self.links[-1 - queue].older)
+
+    def queue_of(self, item: int) -> int:
+        """Return the queue that `item` is in, or was in last."""
+        return int(self.links[item].queue)
+
+    def push(self, queue: int, item: int) -> None:
+        """Add `item` as the newest."""
+        self.insert_before(queue, item, -1 - queue)
+
+    def insert_before(self, queue: int, item: int, newer: int) -> None:
+        link = self.links[item]
+        link.older, link.newer, link.queue = self.links[newer].older, newer, queue
+        self.links[link.older].newer = item
+        self.links[newer].older = item
+        self.lengths[queue] += 1
+
+    def unlink(self, item: int) -> None:
+        link = self.links[item]
+        self.links[link.older].newer = link.newer
+        self.links[link.newer].older = link.older
+        self.lengths[link.queue] -= 1
+
+    def move(self, queue: int, item: int) -> None:
+        """Take `item` from its queue and make it the newest of `queue`."""
+        self.unlink(item)
+        self.push(queue, item)

@@ -1,0 +1,65 @@
+"""A policy as users type it: `name` or `name:key=value:key=value`."""
+
+import inspect
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Self
+
+import msgspec
+
+from kvtune.errors import InputError, unknown_name
+from kvtune.policies.core.interface import Policy, Setup
+from kvtune.policies.registry import POLICIES, PolicyInfo
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    text: str
+    info: PolicyInfo
+    arguments: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, *assignments = (part.strip() for part in text.split(":"))
+        if name.lower() not in POLICIES:
+            raise unknown_name("policy", name, POLICIES)
+        info = POLICIES[name.lower()]
+        arguments: dict[str, Any] = {}
+        for assignment in assignments:
+            key, value = _parse_assignment(info, assignment)
+            if key in arguments:
+                raise InputError(f"policy {text!r} sets {key} twice. Keep one of them.")
+            arguments[key] = value
+        return cls(text, info, tuple(arguments.items()))
+
+    def build(self, setup: Setup) -> Policy:
+        return _policy_class(self.info).build(setup, **dict(self.arguments))
+
+
+def parameters_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
+    """A policy's parameters are those of its `build` method, after the setup."""
+    _setup, *parameters = inspect.signature(_policy_class(info).build).parameters.values()
+    return {parameter.name: parameter for parameter in parameters}
+
+
+def _policy_class(info: PolicyInfo) -> type[Policy]:
+    module, _, name = info.source.partition(":")
+    found: type[Policy] = getattr(import_module(f"kvtune.policies.{module}"), name)
+    return found
+
+
+def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
+    parameters = parameters_of(info)
+    key, _, value = (part.strip() for part in assignment.partition("="))
+    if not parameters:
+        raise InputError(f"policy {info.name} takes no parameters. Remove {':' + assignment!r}.")
+    if key not in parameters:
+        raise unknown_name(f"{info.name} parameter", key, parameters)
+    try:
+        number_or_word = f"0{value}" if value.startswith(".") else value
+        return key, msgspec.convert(number_or_word, parameters[key].annotation, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"policy {info.name}: {key} can't be {value!r} ({error}). "
+            f"Write it like {info.name}:{key}={parameters[key].default}."
+        ) from None

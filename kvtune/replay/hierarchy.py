@@ -1,0 +1,131 @@
+"""The driver that serves one request at a time from tiers of caches. One cache is one tier."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvtune.native.jit import helper, kernel
+from kvtune.native.pointers import StructList, item_at
+from kvtune.native.structs import Struct
+from kvtune.policies.core.interface import Moment
+from kvtune.policies.core.spans import Spans
+from kvtune.replay.tier import Tier
+from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Floats, Int32s, Tree
+
+
+class Ledger(Struct):
+    """What each request got."""
+
+    hit_blocks: NDArray[np.int32]  # by tier and request
+    written_blocks: NDArray[np.int32]  # by tier and request
+    saved_cost: Floats
+    holes: Int32s  # stretches of misses with a hit after them
+
+    @classmethod
+    def of(cls, tiers: int, requests: int) -> Self:
+        by_tier = (np.zeros((tiers, requests), np.int32) for _ in range(2))
+        return cls(*by_tier, np.zeros(requests), np.zeros(requests, np.int32))
+
+
+class Hierarchy(Struct):
+    tiers: StructList[Tier]
+    tree: Tree
+    last_run: Int32s
+    arrival_s: Floats
+    prefix_cost: Floats
+    stops_at_first_miss: bool
+    prompt: Spans
+    missing: Spans
+    ledger: Ledger
+
+    @classmethod
+    def of(
+        cls, trace: Trace, tiers: Sequence[Tier], prefix_cost: Floats, stops_at_first_miss: bool
+    ) -> Self:
+        requests = (trace.tree, trace.last_run, trace.arrival_s)
+        lists = (Spans.with_room(trace.longest_blocks) for _ in range(2))
+        ledger = Ledger.of(len(tiers), len(trace))
+        return cls(
+            StructList.of(tiers), *requests, prefix_cost, stops_at_first_miss, *lists, ledger
+        )
+
+
+@kernel
+def serve_requests(hierarchy: Hierarchy, start: int, stop: int) -> None:
+    for request in range(start, stop):
+        now = Moment(request, hierarchy.arrival_s[request])
+        let_time_pass(hierarchy, now)
+        look_up(hierarchy, request)
+        store_prompt(hierarchy, now)
+
+
+@kernel
+def let_time_pass(hierarchy: Hierarchy, now: Moment) -> None:
+    """Let each tier act on the time. What expires in one moves to an exclusive tier below."""
+    for level in range(hierarchy.tiers.length()):
+        tier = item_at(hierarchy.tiers, level)
+        tier.clear_moves()
+        if tier.is_exclusive:
+            tier.offered.add_reversed(item_at(hierarchy.tiers, level - 1).evicted)
+            if tier.offered.size.blocks:
+                tier.store(tier.offered, now)
+        tier.cache.advance(now, tier.evicted)
+        hierarchy.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
+
+
+@kernel
+def look_up(hierarchy: Hierarchy, request: int) -> None:
+    """Search the tiers in order, each for what those above it lack."""
+    prompt, missing, ledger = hierarchy.prompt, hierarchy.missing, hierarchy.ledger
+    prompt.set_to_path(hierarchy.tree, hierarchy.last_run[request])
+    wanted, found_blocks = prompt, 0
+    for level in range(hierarchy.tiers.length()):
+        tier = item_at(hierarchy.tiers, level)
+        served = tier.served
+        served.clear()
+        tier.cache.match(wanted, served)
+        if hierarchy.stops_at_first_miss:
+            served.keep_unbroken(found_blocks)
+        found_blocks += served.size.blocks
+        ledger.hit_blocks[level, request] = served.size.blocks
+        rest = missing if level == hierarchy.tiers.length() - 1 else tier.scratch
+        rest.clear()
+        rest.add_difference(wanted, served)
+        wanted = rest
+    _book_misses(hierarchy, request)
+
+
+@kernel
+def store_prompt(hierarchy: Hierarchy, now: Moment) -> None:
+    """Give the prompt to each write-through tier, and pass leftovers to exclusive ones."""
+    tiers, offered = hierarchy.tiers, hierarchy.prompt
+    top = 0  # the tiers from here down to the current one never share a block
+    for level in range(tiers.length()):
+        tier = item_at(tiers, level)
+        tier.clear_moves()
+        if tier.is_exclusive:
+            for above in range(top, level):
+                tier.cache.remove(item_at(tiers, above).admitted, tier.removed)
+            item_at(tiers, level - 1).pass_down(offered, tier.offered)
+            offered = tier.offered
+        else:
+            top, offered = level, hierarchy.prompt
+        tier.store(offered, now)
+        hierarchy.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
+
+
+@helper
+def _book_misses(hierarchy: Hierarchy, request: int) -> None:
+    cost, missing = hierarchy.prefix_cost, hierarchy.missing
+    saved, holes, miss_end = 0.0, 0, 0
+    for span in missing.rows[: missing.size.spans]:
+        if span.depth > miss_end:
+            saved += cost[span.depth] - cost[miss_end]
+            holes += miss_end > 0
+        miss_end = span.depth + span.hi - span.lo
+    prompt_end = hierarchy.prompt.size.blocks
+    hierarchy.ledger.saved_cost[request] = saved + (cost[prompt_end] - cost[miss_end])
+    hierarchy.ledger.holes[request] = holes + (0 < miss_end < prompt_end)
