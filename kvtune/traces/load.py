@@ -19,7 +19,9 @@ from kvtune.traces.trace import Trace
 OnProgress = Callable[[int, int | None], None]
 
 _DEFAULTS = ReadOptions()
-_DATA_FILE = re.compile(r"\.(jsonl?|ndjson|parquet)(\.\d+)?(\.gz|\.zstd?)?$", re.IGNORECASE)
+_JSON_FILE = re.compile(r"\.json$", re.IGNORECASE)
+_DATA_FILE = re.compile(r"\.(jsonl|ndjson|parquet|gz|zstd?)(\.\d+)?$", re.IGNORECASE)
+_JSON_START = re.compile(rb'[\s\[]*\{\s*"')
 _NAMES_SHOWN = 8
 
 
@@ -67,17 +69,11 @@ def _detect(source: Source) -> str | None:
 
 def _is_bystander(source: Source) -> bool:
     """Tell a README or a manifest from a damaged trace, which must stay an error."""
-    data_file = _DATA_FILE.search(source.name)
-    try:
-        if _detect(source):
-            return False
-    except InputError:
-        if data_file:
-            raise
-        return True
-    if not data_file:
-        return True
-    return data_file[1].lower() == "json" and source.is_one_object()
+    if _JSON_FILE.search(source.name):
+        return not _detect(source) and source.is_one_object()
+    if _DATA_FILE.search(source.name):
+        return False
+    return not _JSON_START.match(source.head) or not _detect(source)
 
 
 def _reader_for(source: Source, options: ReadOptions, current: Reader | None) -> Reader:
