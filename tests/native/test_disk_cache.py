@@ -1,0 +1,59 @@
+"""Machine code on disk is reused, but never after a source that went into it has changed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import kvtune.native
+
+MODULES = {
+    "__init__": "",
+    "leaf": "STEP = 1\n",
+    "unrelated": "",
+    "middle": """
+from kvtune.leaf import STEP
+from kvtune.native.jit import helper
+
+@helper
+def stepped(number):
+    return number + STEP
+""",
+    "top": """
+from kvtune.middle import stepped
+from kvtune.native.jit import kernel
+
+@kernel
+def answer(number):
+    return stepped(number)
+""",
+}
+SCRIPT = """
+from kvtune.native.jit import on_compile
+from kvtune.top import answer
+
+compiles = []
+with on_compile(lambda: compiles.append(1)):
+    print(answer(10), "compiled" if compiles else "loaded")
+"""
+
+
+def test_an_edit_two_imports_away_changes_the_cached_name(tmp_path):
+    package, cache = tmp_path / "kvtune", tmp_path / "cache"
+    native = Path(kvtune.native.__file__).parent
+    shutil.copytree(native, package / "native", ignore=shutil.ignore_patterns("__pycache__"))
+    for name, source in MODULES.items():
+        (package / f"{name}.py").write_text(source)
+
+    def run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(tmp_path)}
+        command = [sys.executable, "-B", "-c", SCRIPT]
+        printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+        return printed.strip(), len(list(cache.rglob("*.nbi")))
+
+    assert run() == ("11 compiled", 1)
+    (package / "unrelated.py").write_text("STEP = 5\n")
+    assert run() == ("11 loaded", 1)
+    (package / "leaf.py").write_text("STEP = 2\n")
+    assert run() == ("12 compiled", 2)

@@ -1,0 +1,1 @@
+"""Traces, drivers and plain-Python references that the tests share."""
