@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint
 
 demo: $(VENV)/.installed
-	$(BIN)/kvtune recommend sample_traces/chat.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
+	$(BIN)/kvtune recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
 
 test: lint
 	$(BIN)/pytest -n auto

@@ -82,12 +82,14 @@ def _versioned(
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
     copy.__doc__ = function.__doc__
     named = owner or function
-    copy.__qualname__ = f"{function.__qualname__}_{named.__name__}_{_digest(named.__module__)}"
+    digests = "".join(map(_digest, sorted({function.__module__, named.__module__})))
+    copy.__qualname__ = f"{function.__qualname__}_{named.__name__}_{digests}"
     return cast(Function, copy)
 
 
 @cache
 def _digest(module: str) -> str:
+    """Hash `module` and all that it reaches through `from kvtune.some.module import name`."""
     own_file = getattr(sys.modules[module], "__file__", None)
     pending, sources = [Path(own_file)] if own_file else [], {}
     while pending:

@@ -51,7 +51,7 @@ class ConversationStats(Record):
     top_tenth_footprint_ratio: float
 
 
-class Analysis(TraceDocument, frozen=True, kw_only=True):
+class Analysis(TraceDocument, kw_only=True):
     """How much of a trace can be reused, and how much memory that takes."""
 
     unlimited: CacheResult

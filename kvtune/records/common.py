@@ -11,7 +11,7 @@ SCHEMA_VERSION = 1
 Settings = dict[str, Any]
 
 
-class Record(Struct, frozen=True):
+class Record(Struct):
     """Base of all results. Keys carry their unit, ratios run from 0 to 1, unknown is None."""
 
 
@@ -22,7 +22,7 @@ class Notice(Record):
     message: str
 
 
-class Document(Record, frozen=True, kw_only=True):
+class Document(Record, kw_only=True):
     """The keys of every JSON document."""
 
     schema_version: int = SCHEMA_VERSION
@@ -53,7 +53,7 @@ class ModelSummary(Record):
     kv_bytes_per_token: int
 
 
-class TraceDocument(Document, frozen=True, kw_only=True):
+class TraceDocument(Document, kw_only=True):
     """The keys of every report on a trace."""
 
     trace: TraceSummary

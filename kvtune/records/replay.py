@@ -12,7 +12,7 @@ class ReplayResult(CacheResult):
     elapsed_s: float
 
 
-class Replay(TraceDocument, frozen=True, kw_only=True):
+class Replay(TraceDocument, kw_only=True):
     """Policies by capacities, in the order given, with capacity varying fastest."""
 
     results: list[ReplayResult]

@@ -26,8 +26,8 @@ class Ledger(Struct):
 
     @classmethod
     def of(cls, tiers: int, requests: int) -> Self:
-        by_tier = (np.zeros((tiers, requests), np.int32) for _ in range(2))
-        return cls(*by_tier, np.zeros(requests), np.zeros(requests, np.int32))
+        hits, written = np.zeros((2, tiers, requests), np.int32)
+        return cls(hits, written, np.zeros(requests), np.zeros(requests, np.int32))
 
 
 class Hierarchy(Struct):
@@ -45,11 +45,16 @@ class Hierarchy(Struct):
     def of(
         cls, trace: Trace, tiers: Sequence[Tier], prefix_cost: Floats, stops_at_first_miss: bool
     ) -> Self:
-        requests = (trace.tree, trace.last_run, trace.arrival_s)
-        lists = (Spans.with_room(trace.longest_blocks) for _ in range(2))
-        ledger = Ledger.of(len(tiers), len(trace))
         return cls(
-            StructList.of(tiers), *requests, prefix_cost, stops_at_first_miss, *lists, ledger
+            StructList.of(tiers),
+            trace.tree,
+            trace.last_run,
+            trace.arrival_s,
+            prefix_cost,
+            stops_at_first_miss,
+            prompt=Spans.with_room(trace.longest_blocks),
+            missing=Spans.with_room(trace.longest_blocks),
+            ledger=Ledger.of(len(tiers), len(trace)),
         )
 
 

@@ -1,12 +1,15 @@
 """A trace: a prefix tree, and one row per request that points into it."""
 
 import hashlib
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from kvtune.records.common import Notice, Settings, TraceSummary
+from kvtune.records.listings import WrittenTrace
 from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
 
 UNKNOWN = -1
@@ -88,4 +91,13 @@ class Trace:
             duration_s=float(self.arrival_s[-1]),
             fingerprint=self.fingerprint,
             synthetic=self.origin.synthetic,
+        )
+
+    def written_to(self, path: Path, command: str) -> WrittenTrace:
+        return WrittenTrace(
+            command=command,
+            settings=self.origin.settings,
+            warnings=list(self.origin.warnings),
+            path=os.fsencode(path).decode(errors="replace"),
+            trace=self.summary(),
         )

@@ -1,0 +1,3 @@
+from kvtune.cli.main import main
+
+main()

@@ -1,0 +1,107 @@
+"""Plans, and what each would cost on a trace."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kvtune.analysis.accounting import Accounting, share
+from kvtune.deployment.cost import CostModel
+from kvtune.records.choices import HitRule, Placement
+from kvtune.records.recommendation import PlanResult, TierResult
+from kvtune.replay.simulation import Outcome, Simulation, TierSpec
+from kvtune.replay.sweep import Sweeper
+from kvtune.traces.tree import Floats
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Tiers by name, fastest first."""
+
+    names: tuple[str, ...]
+    tiers: tuple[TierSpec, ...]
+
+    def changed(self, level: int, **changes: Any) -> "Plan":
+        tiers = list(self.tiers)
+        tiers[level] = replace(tiers[level], **changes)
+        return replace(self, tiers=tuple(tiers))
+
+    @property
+    def joint_capacity_blocks(self) -> int:
+        """The distinct blocks that the tiers hold together: a mirror adds only its excess."""
+        joint = group = 0
+        for tier in self.tiers:
+            group = tier.capacity_blocks + (group if tier.placement is Placement.EXCLUSIVE else 0)
+            joint = max(joint, group)
+        return joint
+
+
+@dataclass(frozen=True)
+class Trial:
+    result: PlanResult
+    request_time_s: Floats
+
+
+class Trials:
+    """Replays each plan once and prices it."""
+
+    def __init__(
+        self, accounting: Accounting, cost: CostModel, hit_rule: HitRule, sweeper: Sweeper
+    ) -> None:
+        self.accounting = accounting
+        self.cost = cost
+        self._simulation = Simulation(accounting.trace, accounting.prefix_cost, hit_rule)
+        self._sweeper = sweeper
+        self.done: dict[Plan, Trial] = {}
+
+    def run(self, plans: Iterable[Plan]) -> None:
+        """Replay several plans side by side, ahead of asking for them."""
+        new = [plan for plan in dict.fromkeys(plans) if plan not in self.done]
+        outcomes = self._sweeper.run(self._simulation, [plan.tiers for plan in new])
+        for plan, outcome in zip(new, outcomes, strict=True):
+            self.done[plan] = self._price(plan, outcome)
+
+    def __getitem__(self, plan: Plan) -> Trial:
+        if plan not in self.done:
+            self.run([plan])
+        return self.done[plan]
+
+    def time_s(self, plan: Plan) -> float:
+        return self[plan].result.prefill_time_s
+
+    def gain(self, plan: Plan, over: Plan) -> float:
+        """The share of the prefill time of `over` that `plan` saves."""
+        return share(self.time_s(over) - self.time_s(plan), self.time_s(over))
+
+    def _price(self, plan: Plan, outcome: Outcome) -> Trial:
+        trace, ledger = self.accounting.trace, outcome.ledger
+        hit_tokens = ledger.hit_blocks.astype(np.int64) * trace.block_tokens
+        compute_s = self.cost.compute_time_s(
+            trace.input_tokens - hit_tokens.sum(axis=0),
+            self.accounting.prompt_cost - ledger.saved_cost,
+        )
+        load_s = [self.cost.load_time_s(*tier) for tier in zip(plan.names, hit_tokens, strict=True)]
+        request_time_s = compute_s + np.sum(load_s, axis=0)
+        block_bytes = trace.block_tokens * self.cost.replica.kv_bytes_per_token
+        tiers = [
+            TierResult(
+                tier=name,
+                policy=spec.policy.text,
+                placement=spec.placement if level else None,
+                capacity_blocks=spec.capacity_blocks,
+                capacity_bytes=spec.capacity_blocks * block_bytes,
+                hit_tokens=int(hit_tokens[level].sum()),
+                written_bytes=int(ledger.written_blocks[level].sum(dtype=np.int64)) * block_bytes,
+                load_time_s=float(load_s[level].sum()),
+                filled=outcome.evicted_blocks[level] > 0,
+            )
+            for level, (name, spec) in enumerate(zip(plan.names, plan.tiers, strict=True))
+        ]
+        result = PlanResult(
+            tiers=tiers,
+            token_hit_ratio=share(hit_tokens.sum(), trace.input_tokens.sum()),
+            compute_saved_ratio=share(ledger.saved_cost.sum(), self.accounting.prompt_cost.sum()),
+            prefill_time_s=float(request_time_s.sum()),
+        )
+        return Trial(result, request_time_s)

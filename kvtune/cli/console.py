@@ -1,0 +1,86 @@
+"""Everything that goes to standard error: errors, warnings and progress."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+from kvtune.records.common import Notice
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from kvtune.replay.sweep import Sweeper
+
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console
+
+    from kvtune.reports.terminal import MOST_COLUMNS
+
+    console = Console(stderr=True, highlight=False)
+    console.width = min(console.width, MOST_COLUMNS)
+    return console
+
+
+def tell(label: str, message: str, style: str = "") -> None:
+    """Print one message. Logs get it on one line, so that they can be searched."""
+    from kvtune.reports.terminal import plain
+
+    text = plain(f"{label}: ", style) + plain(message)
+    _console().print(text, soft_wrap=not sys.stderr.isatty())
+
+
+def warn(warnings: Iterable[Notice]) -> None:
+    for warning in warnings:
+        tell("warning", warning.message, "yellow")
+
+
+class Bar:
+    def __init__(self, progress: "Progress", label: str) -> None:
+        self._progress = progress
+        self._task = progress.add_task(label, total=None)
+        self._total = 0
+
+    def set(self, done: int, total: int | None) -> None:
+        self._progress.update(self._task, completed=done, total=total)
+
+    def extend(self, work: int) -> None:
+        self._total += work
+        self._progress.update(self._task, total=self._total)
+
+    def advance(self, work: float) -> None:
+        self._progress.advance(self._task, work)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Bar]:
+    from rich.progress import Progress
+
+    hidden = not sys.stderr.isatty()
+    with Progress(console=_console(), transient=True, disable=hidden) as progress:
+        yield Bar(progress, label)
+
+
+@contextmanager
+def compile_notice() -> Iterator[None]:
+    """Explain the pause of a first run."""
+    from kvtune.native.jit import on_compile
+
+    @cache
+    def tell_once() -> None:
+        tell("note", "compiling kernels, a few seconds each; later runs load them from disk.")
+
+    with on_compile(tell_once):
+        yield
+
+
+@contextmanager
+def watched_sweeper(jobs: int | None) -> Iterator["Sweeper"]:
+    from kvtune.replay.sweep import Sweeper, available_cores
+
+    with compile_notice(), progress_bar("Replaying") as bar:
+        yield Sweeper(jobs or available_cores(), bar.extend, bar.advance)

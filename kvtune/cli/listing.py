@@ -1,0 +1,76 @@
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Argument
+
+from kvtune.cli.output import OutputOptions
+
+
+class Kind(StrEnum):
+    POLICIES = "policies"
+    MODELS = "models"
+    GPUS = "gpus"
+    FORMATS = "formats"
+    WORKLOADS = "workloads"
+
+
+def listing(*, kind: Annotated[Kind, Argument()], output: OutputOptions) -> None:
+    """List the policies, models, GPUs, formats or workloads that kvtune knows.
+
+    \b
+    Example:
+      kvtune list policies
+    """
+    from kvtune.records.listings import Listing
+    from kvtune.reports.pages.listings import listing_page
+
+    document = Listing(command="list", settings={"kind": kind}, warnings=[], items=_items(kind))
+    output.emit(document, listing_page(document))
+
+
+def _items(kind: Kind) -> list[dict[str, Any]]:
+    from kvtune.deployment.gpus import gpu_presets
+    from kvtune.traces.formats import FORMATS
+    from kvtune.traces.synth import WORKLOADS
+
+    match kind:
+        case Kind.POLICIES:
+            return _policies()
+        case Kind.MODELS:
+            return _models()
+        case Kind.GPUS:
+            return [asdict(gpu) for gpu in gpu_presets()]
+        case Kind.FORMATS:
+            return [{"name": name, "summary": each.summary} for name, each in FORMATS.items()]
+        case Kind.WORKLOADS:
+            return [{"name": name, "summary": each.summary} for name, each in WORKLOADS.items()]
+
+
+def _policies() -> list[dict[str, Any]]:
+    from kvtune.policies.registry import POLICIES
+    from kvtune.policies.spec import parameters_of
+
+    return [
+        {
+            "name": name,
+            "summary": info.summary,
+            "parameters": {key: each.default for key, each in parameters_of(info).items()},
+        }
+        for name, info in POLICIES.items()
+    ]
+
+
+def _models() -> list[dict[str, Any]]:
+    from kvtune.deployment.models import model_presets
+
+    return [
+        {
+            "name": model.name,
+            "kv_bytes_per_token": model.kv_bytes_per_token(),
+            "active_weights": model.active_weights,
+            "weight_bytes": model.weight_bytes,
+            "approximate": bool(model.approximations),
+        }
+        for model in model_presets()
+    ]

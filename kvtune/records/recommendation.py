@@ -1,0 +1,56 @@
+"""The result of `recommend`."""
+
+from kvtune.records.choices import Placement
+from kvtune.records.common import CacheResult, Record, TraceDocument
+
+
+class TierResult(Record):
+    """One tier of a simulated plan. A tier that never `filled` never had to evict."""
+
+    tier: str
+    policy: str
+    placement: Placement | None
+    capacity_blocks: int
+    capacity_bytes: int
+    hit_tokens: int
+    written_bytes: int
+    load_time_s: float
+    filled: bool
+
+
+class TierAdvice(TierResult):
+    reasons: list[str]
+
+
+class PlanResult(Record):
+    """A simulated hierarchy. `prefill_time_s` is computing plus loading, over all requests."""
+
+    tiers: list[TierResult]
+    token_hit_ratio: float
+    compute_saved_ratio: float
+    prefill_time_s: float
+
+
+class Headroom(CacheResult):
+    """Belady's oracle on one cache as large as the tiers together, with nothing to load."""
+
+    prefill_time_s: float
+
+
+class Gate(Record):
+    name: str
+    passed: bool
+
+
+class Recommendation(TraceDocument, kw_only=True):
+    """A policy per tier. `gain_ratio` is the share of the default's prefill time that it saves."""
+
+    tiers: list[TierAdvice]
+    recommended: PlanResult
+    default: PlanResult
+    gain_ratio: float
+    uncached_prefill_time_s: float
+    headroom: Headroom
+    alternatives: list[PlanResult]
+    engine_args: list[str]
+    gates: list[Gate]

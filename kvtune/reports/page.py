@@ -1,0 +1,47 @@
+"""A report as content: an answer, then sections of sentences, tables and charts.
+
+All strings are plain text. Each output escapes them in its own way.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `text_columns` columns are words and the rest are figures."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """One curve. Each y holds until the next x."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    format_x: Callable[[float], str]
+    format_y: Callable[[float], str]
+    log_x: bool = False
+
+
+Part = str | Table | Bullets | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True)
+class Page:
+    answer: str
+    sections: Sequence[Section]

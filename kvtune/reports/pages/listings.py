@@ -1,0 +1,40 @@
+"""The reports of `list`, `ingest` and `synth`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kvtune.records.listings import Listing, WrittenTrace
+from kvtune.reports.page import Page, Section, Table
+from kvtune.units import GB, format_bytes, format_count, format_duration
+
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "name": ("Name", str),
+    "summary": ("What it is", str),
+    "parameters": ("Parameters", lambda each: " ".join(f"{k}={v}" for k, v in each.items())),
+    "kv_bytes_per_token": ("KV bytes a token", "{:,}".format),
+    "active_weights": ("Active weights", format_count),
+    "weight_bytes": ("Weights", format_bytes),
+    "approximate": ("Sizing", lambda approximate: "approximate" if approximate else "exact"),
+    "memory_bytes": ("Memory", format_bytes),
+    "flops_per_s": ("Dense bf16", lambda rate: f"{rate / 1e12:,.0f} TFLOP/s"),
+    "memory_bytes_per_s": ("Bandwidth", lambda rate: f"{rate / GB:,.0f} GB/s"),
+}
+
+
+def listing_page(listing: Listing) -> Page:
+    keys = list(listing.items[0])
+    rows = [[_COLUMNS[key][1](item[key]) for key in keys] for item in listing.items]
+    text_columns = len(keys) if "summary" in keys else 1
+    table = Table([_COLUMNS[key][0] for key in keys], rows, text_columns)
+    return Page(f"kvtune knows {len(rows)} {listing.settings['kind']}.", [Section("", [table])])
+
+
+def written_trace_page(written: WrittenTrace) -> Page:
+    trace = written.trace
+    return Page(
+        f"Wrote {trace.requests:,} {'synthetic ' if trace.synthetic else ''}requests to "
+        f"{written.path}: {format_count(trace.input_tokens)} input tokens over "
+        f"{format_duration(trace.duration_s)}, {trace.unique_blocks:,} distinct blocks of "
+        f"{trace.block_tokens} tokens.",
+        [],
+    )

@@ -1,0 +1,28 @@
+"""Wording that several reports share."""
+
+from kvtune.records.common import TraceDocument
+from kvtune.units import format_bytes, format_count, format_duration
+
+
+def percent(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.1%}"
+
+
+def size_of(blocks: float, document: TraceDocument) -> str:
+    """Blocks as bytes, or as tokens where no model says how large they are."""
+    tokens = blocks * document.trace.block_tokens
+    if document.model is None:
+        return f"{format_count(tokens)} tokens"
+    return format_bytes(tokens * document.model.kv_bytes_per_token)
+
+
+def trace_sentence(document: TraceDocument) -> str:
+    trace, model = document.trace, document.model
+    sentence = (
+        f"{'Synthetic trace' if trace.synthetic else 'Trace'}: {trace.requests:,} requests over "
+        f"{format_duration(trace.duration_s)}, {format_count(trace.input_tokens)} input tokens, "
+        f"{trace.unique_blocks:,} distinct blocks of {trace.block_tokens} tokens."
+    )
+    if model:
+        sentence += f" Model: {model.name}, {model.kv_bytes_per_token:,} bytes of KV a token."
+    return sentence
