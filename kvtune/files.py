@@ -4,10 +4,11 @@ import errno
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from kvtune.errors import InputError, MissingResourceError
 
@@ -29,6 +30,22 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise MissingResourceError(f"{problem} Free some space or write elsewhere.") from error
         raise InputError(f"{problem} Name a file in a folder that you can write to.") from error
+
+
+@contextmanager
+def standard_output() -> Iterator[TextIO]:
+    """Yield standard output. A reader that stops early, like `head`, is no failure."""
+    if sys.stdout is None:
+        raise InputError("standard output is closed. Send it to a file or to /dev/null.")
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        if not isinstance(error, BrokenPipeError):
+            raise MissingResourceError(
+                f"standard output can't be written: {error.strerror}. Send it elsewhere."
+            ) from error
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _SECONDS: dict[str, Fraction | int] = {
 _NUMBER = r"(\d[\d_]{0,30}(?<!_)(?:\.\d{1,30})?|\.\d{1,30})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgtp]i|[kmgtp]?)b|([kmg]?)\s*(token|block)s?)")
 _DURATION = re.compile(rf"{_NUMBER}\s*({'|'.join(_SECONDS)})")
-_LARGEST_SIZE = 2**62
+_LARGEST_SIZE = 2**56
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,13 @@ def parse_size(text: str) -> Size:
             f"{text!r} is not a size with a unit. "
             "Write it like 48GiB, 500GB, 1.5TiB, 2Mtokens or 4000blocks."
         )
+    if re.search(r"[KMGTP]i?b$", text):
+        raise InputError(f"{text!r} is in bits. Divide by 8 and write bytes, like 40GB.")
     number, byte_prefix, count_prefix, counted = found.groups()
     scale = (_DECIMAL | _BINARY)[count_prefix if counted else byte_prefix]
     amount = int(Fraction(number.replace("_", "")) * scale)
     if not 0 < amount <= _LARGEST_SIZE:
-        raise InputError(f"the size {text} is out of range. Give one above zero and below 4096PiB.")
+        raise InputError(f"the size {text} is out of range. Give one above zero and below 64PiB.")
     if not counted:
         return Size(amount, "bytes", text)
     return Size(amount, "tokens" if counted == "token" else "blocks", text)
@@ -89,12 +91,10 @@ def parse_duration_s(text: str) -> float:
 
 def parse_bytes_per_s(text: str) -> float:
     """Read a bandwidth such as `40GB/s`."""
-    amount, _, per = text.strip().lower().partition("/")
-    found = _SIZE.fullmatch(amount)
-    if per != "s" or not found or found[4]:
+    amount, _, per = text.strip().partition("/")
+    found = _SIZE.fullmatch(amount.lower())
+    if per.lower() != "s" or not found or found[4]:
         raise InputError(f"{text!r} is not a bandwidth with a unit. Write it like 40GB/s.")
-    if re.search(r"[KMGTP]i?b/", text):
-        raise InputError(f"{text!r} is in bits. Divide by 8 and write bytes, like 40GB/s.")
     return float(parse_size(amount).amount)
 
 

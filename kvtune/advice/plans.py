@@ -27,6 +27,11 @@ class Plan:
         tiers[level] = replace(tiers[level], **changes)
         return replace(self, tiers=tuple(tiers))
 
+    def without(self, level: int) -> "Plan":
+        names, tiers = list(self.names), list(self.tiers)
+        del names[level], tiers[level]
+        return Plan(tuple(names), tuple(tiers))
+
     @property
     def joint_capacity_blocks(self) -> int:
         """The distinct blocks that the tiers hold together: a mirror adds only its excess."""
@@ -94,7 +99,7 @@ class Trials:
                 hit_tokens=int(hit_tokens[level].sum()),
                 written_bytes=int(ledger.written_blocks[level].sum(dtype=np.int64)) * block_bytes,
                 load_time_s=float(load_s[level].sum()),
-                filled=outcome.evicted_blocks[level] > 0,
+                filled=outcome.filled[level],
             )
             for level, (name, spec) in enumerate(zip(plan.names, plan.tiers, strict=True))
         ]

@@ -22,12 +22,16 @@ def tier_warnings(trials: Trials, plan: Plan) -> list[Notice]:
             message = f"{name} never fills: the trace is too short to judge its policy or size."
             warnings.append(Notice("never_fills", message))
         above = Plan(plan.names[:level], plan.tiers[:level])
-        if level and tier.capacity_blocks <= above.joint_capacity_blocks:
+        mirrors = tier.placement is Placement.WRITE_THROUGH
+        if mirrors and tier.capacity_blocks <= above.joint_capacity_blocks:
             message = (
                 f"{name} is no larger than what lies above it, so as a write-through tier it "
                 "mostly holds copies. Make it larger, or exclusive."
             )
             warnings.append(Notice("mirror_too_small", message))
+        if level and (gain := trials.gain(plan.without(level), over=plan)) > 0:
+            message = f"{name} is slower than recomputing: go without it, and save {gain:.1%}."
+            warnings.append(Notice("tier_too_slow", message))
     return warnings
 
 

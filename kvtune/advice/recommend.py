@@ -43,6 +43,7 @@ def recommend(
         sizes = {"hbm": Size(hbm_bytes, "bytes", format_bytes(hbm_bytes)), **sizes}
         warnings.append(replica.hbm_estimate_notice())
     capacities = {name: accounting.blocks_in(size) for name, size in sizes.items()}
+    warnings += replica.overfull_notices(accounting.bytes_in(capacities["hbm"]) or 0)
     lru = PolicySpec.parse("lru")
     default = Plan(tuple(sizes), tuple(TierSpec(lru, blocks) for blocks in capacities.values()))
 

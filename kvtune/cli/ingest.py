@@ -5,7 +5,6 @@ from typer import Option
 
 from kvtune.cli.options import TraceOptions
 from kvtune.cli.output import OutputOptions
-from kvtune.errors import InputError
 
 
 def ingest(
@@ -23,9 +22,7 @@ def ingest(
     from kvtune.reports.pages.listings import written_trace_page
     from kvtune.traces.store import write_store
 
-    if str(path) == "-":
-        raise InputError("-o: a store can't go to standard output. Name a file, like t.parquet.")
-    trace.refuse_to_overwrite(path)
+    trace.check_output("-o", path)
     loaded = trace.load()
     write_store(loaded, path)
     written = loaded.written_to(path, "ingest")

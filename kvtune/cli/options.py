@@ -1,5 +1,6 @@
 """Options that several commands share. Heavy modules are imported only once a command runs."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 SIZE_FORMS = "48GiB, 500GB, 2Mtokens or 4000blocks"
+_THOUSANDS = re.compile(r"(^|,)\d{1,3},\d{3}")
 _MODEL_HELP = "A preset (see `kvtune list models`), a config.json or a Hugging Face id."
 
 HitRuleOption = Annotated[
@@ -45,6 +47,9 @@ def parsed_if_given(flag: str, text: str | None, parse: Callable[[str], Value]) 
 
 def parsed_list(flag: str, texts: list[str] | None, parse: Callable[[str], Value]) -> list[Value]:
     """Parse an option that may be repeated, and whose values may be joined by commas."""
+    for text in texts or ():
+        if _THOUSANDS.search(text):
+            raise InputError(f"{flag} {text}: commas separate values. Write 4000, not 4,000.")
     return [parsed(flag, part.strip(), parse) for text in texts or () for part in text.split(",")]
 
 
@@ -85,9 +90,16 @@ class TraceOptions:
         with progress_bar("Reading") as bar:
             return load_trace(self.traces, options, bar.set)
 
-    def refuse_to_overwrite(self, output: Path | None) -> None:
-        if output and any(output.resolve() == Path(trace).resolve() for trace in self.traces):
-            raise InputError(f"{output}: is a trace that is being read. Write to another file.")
+    def check_output(self, flag: str, output: Path | None) -> None:
+        """Refuse a file that would replace a trace, or a `-` that would name a file."""
+        if output is None:
+            return
+        if str(output) == "-":
+            raise InputError(f"{flag} can't go to standard output. Name a file.")
+        written = output.resolve()
+        read = {Path(trace).resolve() for trace in self.traces}
+        if written in read or (written.parent in read and written.exists()):
+            raise InputError(f"{output}: is among the traces being read. Write to another file.")
 
 
 def _seconds(text: str) -> float:

@@ -1,12 +1,12 @@
 """Where a command's result goes."""
 
-import sys
 from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Option
 
 from kvtune.cli.console import warn
+from kvtune.files import standard_output
 from kvtune.records.common import Document
 from kvtune.reports.page import Page
 
@@ -17,11 +17,11 @@ class OutputOptions:
 
     def emit(self, document: Document, page: Page) -> None:
         from kvtune.reports.json_document import to_json
-        from kvtune.reports.terminal import print_page
+        from kvtune.reports.terminal import render_page
 
-        if self.json:
-            sys.stdout.buffer.write(to_json(document))
-        else:
-            print_page(page, sys.stdout)
-        sys.stdout.flush()
+        with standard_output() as stream:
+            if self.json:
+                stream.buffer.write(to_json(document))
+            else:
+                stream.write(render_page(page, stream))
         warn(document.warnings)

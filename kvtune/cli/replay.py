@@ -56,7 +56,7 @@ def replay(
     policies = parsed_list("--policy", policy, PolicySpec.parse)
     capacities = parsed_list("--capacity", capacity, parse_size)
     replica = model.replica()
-    trace.refuse_to_overwrite(per_request)
+    trace.check_output("--per-request", per_request)
     accounting = Accounting(trace.load(), replica)
     with _csv_writer(per_request) as on_hits, watched_sweeper(jobs) as sweeper:
         report = compare_policies(

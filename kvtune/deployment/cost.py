@@ -50,10 +50,10 @@ class CostModel:
         """Derive the rates from the GPU's peak. The host link is per GPU, the SSD per replica."""
         if utilization is None:
             utilization = DEFAULT_UTILIZATION
-        if not 0 < utilization <= 1:
+        if not 0.001 <= utilization <= 1:
             raise InputError(
                 f"the utilization {utilization:g} is not a share of the GPU's peak. "
-                "Give a number above 0 and at most 1, like 0.5."
+                "Give a number from 0.001 to 1, like 0.5."
             )
         flops_per_s = replica.tp * replica.gpu.flops_per_s * utilization
         host = replica.tp * _bandwidth("host link", host_bytes_per_s, DEFAULT_HOST_BYTES_PER_S)

@@ -53,6 +53,17 @@ class Replica:
             "vllm:cache_config_info): give it like --hbm 300000tokens.",
         )
 
+    def overfull_notices(self, kv_bytes: int) -> list[Notice]:
+        """Warn of a stated cache size that these GPUs can't have."""
+        memory_bytes = self.tp * self.gpu.memory_bytes
+        message = (
+            f"{format_bytes(self.model.weight_bytes)} of weights and {format_bytes(kv_bytes)} of "
+            f"KV cache don't fit on {self.tp} x {self.gpu.name} ({format_bytes(memory_bytes)}). "
+            "Times are for those GPUs all the same: check --tp and --gpu."
+        )
+        fits = self.model.weight_bytes + kv_bytes <= memory_bytes
+        return [] if fits else [Notice("hbm_overfull", message)]
+
     def summary(self) -> ModelSummary:
         return ModelSummary(self.model.name, self.kv_bytes_per_token)
 

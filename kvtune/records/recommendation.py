@@ -5,7 +5,7 @@ from kvtune.records.common import CacheResult, Record, TraceDocument
 
 
 class TierResult(Record):
-    """One tier of a simulated plan. A tier that never `filled` never had to evict."""
+    """One tier of a simulated plan."""
 
     tier: str
     policy: str

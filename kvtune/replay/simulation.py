@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kvtune.policies.core.interface import Setup
+from kvtune.policies.core.cache import Cache
+from kvtune.policies.core.interface import Policy, Setup
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule, Placement
 from kvtune.replay.hierarchy import Hierarchy, Ledger, serve_requests
@@ -12,7 +13,7 @@ from kvtune.replay.tier import Tier
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Floats
 
-_PROGRESS_STEPS = 50
+_REQUESTS_PER_STEP = 4096  # between chances to report progress or to be interrupted
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class TierSpec:
 class Outcome:
     ledger: Ledger
     evicted_blocks: tuple[int, ...]  # by tier
+    filled: tuple[bool, ...]
     elapsed_s: float
 
 
@@ -39,14 +41,22 @@ class Simulation:
 
     def assemble(self, specs: Sequence[TierSpec]) -> tuple[Hierarchy, list[Tier]]:
         """Return an empty hierarchy and its tiers."""
+        return self._link(specs, self._build_policies(specs))
+
+    def _build_policies(self, specs: Sequence[TierSpec]) -> list[Policy]:
+        setups = (Setup(self.trace, spec.capacity_blocks, self.prefix_cost) for spec in specs)
+        return [spec.policy.build(setup) for spec, setup in zip(specs, setups, strict=True)]
+
+    def _link(
+        self, specs: Sequence[TierSpec], policies: Sequence[Policy]
+    ) -> tuple[Hierarchy, list[Tier]]:
         trace = self.trace
         held_blocks = min(sum(spec.capacity_blocks for spec in specs), trace.unique_blocks)
         tiers: list[Tier] = []
-        for spec in specs:
-            setup = Setup(trace, spec.capacity_blocks, self.prefix_cost)
+        for spec, policy in zip(specs, policies, strict=True):
             is_exclusive = bool(tiers) and spec.placement is Placement.EXCLUSIVE
-            policy = spec.policy.build(setup)
-            tiers.append(Tier.of(policy, setup, is_exclusive, held_blocks + trace.longest_blocks))
+            cache = Cache.of(policy, spec.capacity_blocks)
+            tiers.append(Tier.of(cache, is_exclusive, held_blocks + trace.longest_blocks))
         stops_at_first_miss = self.hit_rule is HitRule.PREFIX
         return Hierarchy.of(trace, tiers, self.prefix_cost, stops_at_first_miss), tiers
 
@@ -59,12 +69,16 @@ class Simulation:
     ) -> Outcome:
         """Replay the whole trace. `on_progress` gets each further share of it that is done."""
         started = time.perf_counter()
-        hierarchy, tiers = self.assemble(specs)
+        policies = self._build_policies(specs)
+        building_s = time.perf_counter() - started
+        hierarchy, tiers = self._link(specs, policies)  # finds compiled code, so it isn't timed
+        started = time.perf_counter() - building_s
         requests = len(self.trace)
-        step = -(-requests // _PROGRESS_STEPS)
-        for start in range(0, requests, step):
-            stop = min(start + step, requests)
+        for start in range(0, requests, _REQUESTS_PER_STEP):
+            stop = min(start + _REQUESTS_PER_STEP, requests)
             serve_requests(hierarchy, start, stop)
             on_progress((stop - start) / requests)
+        elapsed_s = time.perf_counter() - started
         evicted_blocks = tuple(int(tier.cache.blocks.evicted) for tier in tiers)
-        return Outcome(hierarchy.ledger, evicted_blocks, time.perf_counter() - started)
+        filled = tuple(bool(tier.cache.has_filled()) for tier in tiers)
+        return Outcome(hierarchy.ledger, evicted_blocks, filled, elapsed_s)

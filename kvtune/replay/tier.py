@@ -4,7 +4,7 @@ from typing import Self
 
 from kvtune.native.structs import Struct
 from kvtune.policies.core.cache import Cache
-from kvtune.policies.core.interface import Moment, Policy, Setup
+from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
 
 
@@ -19,9 +19,9 @@ class Tier(Struct):
     scratch: Spans
 
     @classmethod
-    def of(cls, policy: Policy, setup: Setup, is_exclusive: bool, most_spans: int) -> Self:
+    def of(cls, cache: Cache, is_exclusive: bool, most_spans: int) -> Self:
         lists = [Spans.with_room(most_spans) for _ in range(6)]
-        return cls(Cache.of(policy, setup.capacity_blocks), is_exclusive, *lists)
+        return cls(cache, is_exclusive, *lists)
 
     def clear_moves(self) -> None:
         self.offered.clear()

@@ -25,16 +25,19 @@ def plain(text: str, style: str = "") -> Text:
     return Text("".join(shown), style)
 
 
-def print_page(page: Page, stream: TextIO) -> None:
+def render_page(page: Page, stream: TextIO) -> str:
+    """Return the text for `stream`, in the width, colours and characters that it can show."""
     console = Console(file=stream, highlight=False)
     console.width = min(console.width, MOST_COLUMNS)
-    console.print(plain(page.answer, "bold"))
-    for section in page.sections:
-        console.print()
-        if section.title:
-            console.print(plain(section.title, "bold cyan"))
-        for part in section.parts:
-            console.print(_draw(part, console))
+    with console.capture() as drawn:
+        console.print(plain(page.answer, "bold"))
+        for section in page.sections:
+            console.print()
+            if section.title:
+                console.print(plain(section.title, "bold cyan"))
+            for part in section.parts:
+                console.print(_draw(part, console))
+    return "".join(line.rstrip() + "\n" for line in drawn.get().splitlines())
 
 
 def _draw(part: Part, console: Console) -> RenderableType:

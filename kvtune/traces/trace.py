@@ -76,7 +76,7 @@ class Trace:
         digest = hashlib.sha256(str(self.block_tokens).encode())
         arrival_us = np.rint(self.arrival_s * 1e6)
         columns = (arrival_us, self.last_run, self.input_tokens, self.output_tokens)
-        for column in (*self.tree, *columns):
+        for column in (self.tree.parent, self.tree.depth, self.tree.first_block, *columns):
             digest.update(column.astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 

@@ -26,6 +26,7 @@ class Tree(NamedTuple):
     parent: Int32s
     depth: Int32s  # blocks above the run
     first_block: Int32s  # run r holds the blocks [first_block[r], first_block[r + 1])
+    path_runs: Int32s  # from the root down to the run, itself included
 
 
 class Chains(NamedTuple):
@@ -70,8 +71,9 @@ def build_tree(chains: Chains, chain: Int64s, blocks: Int64s) -> tuple[Tree, Int
             f"the trace has {first_block[-1]:,} distinct blocks, above the limit of "
             f"{MAX_BLOCKS:,}. Use a shorter part of it."
         )
+    parents = renumbered[parent[order]]
     tree = Tree(
-        renumbered[parent[order]], depth[order].astype(np.int32), first_block.astype(np.int32)
+        parents, depth[order].astype(np.int32), first_block.astype(np.int32), _path_runs(parents)
     )
     return tree, renumbered[last_run]
 
@@ -85,6 +87,15 @@ def first_visitors(parent: Int32s | Int64s, last_run: Int32s | Int64s) -> Int64s
         if first[run] < first[parents[run]]:
             first[parents[run]] = first[run]
     return np.array(first[:-1], np.int64)
+
+
+def _path_runs(parent: Int32s) -> Int32s:
+    """Count by pointer jumping: each round doubles the ancestors that a run has seen."""
+    runs = np.append(np.ones_like(parent), np.int32(0))  # the spare entry is NO_RUN's
+    ancestor = np.append(parent, NO_RUN)
+    while (ancestor != NO_RUN).any():
+        runs, ancestor = runs + runs[ancestor], ancestor[ancestor]
+    return runs[:-1]
 
 
 _POINT_STRIDE = 2**32

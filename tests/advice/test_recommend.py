@@ -53,7 +53,7 @@ def test_a_small_mirror_becomes_exclusive():
     assert advice.recommended.token_hit_ratio == 0.5
     assert advice.tiers[1].placement == "exclusive"
     assert advice.headroom.capacity_blocks == 6
-    assert "mirror_too_small" in codes(advice)
+    assert not {"mirror_too_small", "never_fills"} & codes(advice)
 
 
 def test_a_lower_tier_hit_costs_its_load_time():

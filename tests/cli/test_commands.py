@@ -133,3 +133,18 @@ def test_synth_pipes_into_analyze():
     trace = subprocess.check_output([*kvtune, "synth", "rag", "-o", "-", "--requests", "50"])
     report = subprocess.check_output([*kvtune, "analyze", "-", "--json"], input=trace)
     assert b'"requests": 50,' in report
+
+
+def test_a_trace_inside_a_folder_is_never_overwritten(kvtune, letters):
+    trace = letters("AB")
+    assert kvtune("ingest", trace.parent, "-o", trace).code == 2
+
+
+def test_a_closed_pipe_is_quiet_and_a_full_disk_is_not():
+    command = [sys.executable, "-m", "kvtune", "list", "gpus"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+    if Path("/dev/full").exists():
+        with Path("/dev/full").open("w") as full:
+            assert subprocess.run(command, stdout=full, stderr=subprocess.PIPE).returncode == 3

@@ -1,14 +1,12 @@
 import io
 
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
-from kvtune.reports.terminal import print_page
+from kvtune.reports.terminal import render_page
 
 
 def drawn(*parts, encoding="utf-8"):
     stream = io.TextIOWrapper(io.BytesIO(), encoding)
-    print_page(Page("answer", [Section("title", parts)]), stream)
-    stream.seek(0)
-    return stream.read()
+    return render_page(Page("answer", [Section("title", parts)]), stream).encode(encoding).decode()
 
 
 def test_text_is_never_markup_or_an_escape_code():

@@ -39,11 +39,13 @@ class Arc(QueuePolicy):
             state.missed_frequent = True
         self.claim_ghost(slot)
 
-    def on_hit(self, slot: int, now: Moment) -> None:
-        self.queues.move(FREQUENT, slot)
+    def on_hits(self, lowest: int, end: int, now: Moment) -> None:
+        while end > lowest:
+            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
+            self.queues.move_line(FREQUENT, oldest, end)
 
     def on_insert(self, slot: int, now: Moment) -> None:
-        if self.slots.rows[slot].ghost:
+        if self.slots.is_ghost(slot):
             self.queues.push(FREQUENT, slot)
             return
         lengths, capacity = self.queues.lengths, self.capacity_blocks

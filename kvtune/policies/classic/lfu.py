@@ -22,10 +22,12 @@ class Lfu(QueuePolicy):
     def on_insert(self, slot: int, now: Moment) -> None:
         self.queues.push(0, slot)
 
-    def on_hit(self, slot: int, now: Moment) -> None:
-        hits = min(self.queues.queue_of(slot) + 1, len(self.queues.lengths) - 1)
-        self.queues.move(hits, slot)
-        self.hits.most = max(self.hits.most, hits)
+    def on_hits(self, lowest: int, end: int, now: Moment) -> None:
+        while end > lowest:
+            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
+            hits = min(self.queues.queue_of(oldest) + 1, len(self.queues.lengths) - 1)
+            self.queues.move_line(hits, oldest, end)
+            self.hits.most = max(self.hits.most, hits)
 
     def before_evictions(self) -> None:
         self.scan.restart()

@@ -34,7 +34,7 @@ class S3Fifo(QueuePolicy):
         capacity = setup.capacity_blocks
         small_blocks, ghost_blocks = int(capacity * small), int(capacity * ghost)
         slots, queues, scan = queue_parts(setup, queues=3, ghost_blocks=ghost_blocks + 1)
-        hits = np.zeros(len(slots.rows), np.uint8)
+        hits = np.zeros(slots.room(), np.uint8)
         sizes = (small_blocks, capacity - small_blocks, ghost_blocks)
         return cls(slots, queues, scan, hits, *sizes, promote_at)
 
@@ -47,7 +47,7 @@ class S3Fifo(QueuePolicy):
 
     def on_insert(self, slot: int, now: Moment) -> None:
         self.hits[slot] = 0
-        self.queues.push(MAIN if self.slots.rows[slot].ghost else SMALL, slot)
+        self.queues.push(MAIN if self.slots.is_ghost(slot) else SMALL, slot)
 
     def take_victim(self, now: Moment) -> int:
         while True:

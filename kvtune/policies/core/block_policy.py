@@ -1,8 +1,18 @@
 """The base of policies that order single blocks, as their papers do."""
 
-from kvtune.policies.core.interface import Moment, Policy, Setup
+from kvtune.native.bits import bits_between, highest_stretch, lowest_stretch
+from kvtune.policies.core.interface import NONE, Moment, Policy, Setup
 from kvtune.policies.core.queues import Queues
-from kvtune.policies.core.slots import Scan, Slots
+from kvtune.policies.core.slots import (
+    PAGE_BITS,
+    Scan,
+    Slots,
+    bit_of,
+    bits_within,
+    pages_downward,
+    pages_upward,
+    slots_downward,
+)
 from kvtune.policies.core.spans import Spans
 
 _CLAIMED = -1
@@ -24,7 +34,7 @@ class BlockPolicy(Policy):
         """Note a request for a cached block."""
 
     def on_insert(self, slot: int, now: Moment) -> None:
-        """Enter a block. It keeps its `ghost` flag until this returns."""
+        """Enter a block. A ghost stays one until this returns."""
         raise NotImplementedError
 
     def on_remove(self, slot: int) -> None:
@@ -37,72 +47,110 @@ class BlockPolicy(Policy):
     def take_victim(self, now: Moment) -> int:
         """Drop an unpinned slot from the order and return it, or return a negative number.
 
-        Setting the slot's `ghost` flag keeps it until `Slots.forget`.
+        The victim may count as cached until the round ends. `Slots.remember` makes it a ghost.
         """
         raise NotImplementedError
 
     def match(self, spans: Spans, cached: Spans) -> None:
         for span in spans.rows[: spans.size.spans]:
             start = int(span.lo)
-            for block in range(span.lo, span.hi):
-                slot = self.slots.find(block)
-                if slot < 0 or not self.slots.rows[slot].cached:
-                    cached.add_part(span, start, block)
-                    start = block + 1
+            for page_start in pages_upward(span):
+                page, missing = self.slots.find_page(page_start), bits_within(span, page_start)
+                if page != NONE:
+                    missing &= ~self.slots.pages[page].cached
+                while missing:
+                    lo, hi = lowest_stretch(missing)
+                    cached.add_part(span, start, page_start + lo)
+                    start, missing = page_start + hi, missing - bits_between(lo, hi)
             cached.add_part(span, start, int(span.hi))
 
     def acquire(self, spans: Spans, now: Moment) -> int:
-        missing = 0
+        slots, missing_blocks = self.slots, 0
         for span in spans.rows[: spans.size.spans][::-1]:
-            for block in range(span.hi - 1, span.lo - 1, -1):
-                slot = self.slots.claim(block, span.run)
-                self.slots.rows[slot].pins += 1
-                if not self.slots.rows[slot].cached:
-                    missing += 1
-                    self.on_miss(slot)
-        return missing
+            for page_start in pages_downward(span):
+                page, bits = slots.claim_page(page_start), bits_within(span, page_start)
+                slots.pin(page, bits)
+                missing = bits & ~slots.pages[page].cached
+                while missing:
+                    lo, hi = highest_stretch(missing)
+                    missing_blocks, missing = (
+                        missing_blocks + hi - lo,
+                        missing - bits_between(lo, hi),
+                    )
+                    for slot in slots_downward(page, lo, hi):
+                        slots.run[slot] = span.run
+                        self.on_miss(slot)
+        return missing_blocks
 
     def evict(self, blocks: int, now: Moment, evicted: Spans) -> None:
         self.before_evictions()
-        while blocks > 0:
+        lowest = end = 0  # the latest victims; they are dropped together, being neighbours
+        for _ in range(blocks):
             victim = self.take_victim(now)
             if victim < 0:
-                return
-            self.drop(victim, evicted)
-            blocks -= 1
+                break
+            if victim + 1 != lowest or not self.slots.goes_on_after(victim):
+                self.drop(lowest, end, evicted)
+                end = victim + 1
+            lowest = victim
+        self.drop(lowest, end, evicted)
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
         for span in spans.rows[: spans.size.spans][::-1]:
-            for block in range(span.hi - 1, span.lo - 1, -1):
-                slot = self.slots.find(block)
-                row = self.slots.rows[slot]
-                if row.cached:
-                    self.on_hit(slot, now)
-                else:
-                    self.on_insert(slot, now)
-                    row.cached, row.ghost = True, False
-                    admitted.add_upward(span.run, block, block + 1, span.depth + block - span.lo)
+            for page_start in pages_downward(span):
+                page, bits = self.slots.find_page(page_start), bits_within(span, page_start)
+                while bits:
+                    hits = bits & self.slots.pages[page].cached
+                    is_hit = hits > bits - hits
+                    lo, hi = highest_stretch(hits if is_hit else bits - hits)
+                    bits -= bits_between(lo, hi)
+                    if is_hit:
+                        self.on_hits(page << PAGE_BITS | lo, (page << PAGE_BITS) + hi, now)
+                    else:
+                        self.insert(page, lo, hi, now)
+                        depth = span.depth + page_start + lo - span.lo
+                        admitted.add_upward(span.run, page_start + lo, page_start + hi, depth)
 
     def release(self, spans: Spans, now: Moment) -> None:
         for span in spans.rows[: spans.size.spans]:
-            for block in range(span.lo, span.hi):
-                slot = self.slots.find(block)
-                self.slots.rows[slot].pins -= 1
-                self.slots.free_if_unused(slot)
+            for page_start in pages_upward(span):
+                self.slots.unpin(self.slots.find_page(page_start), bits_within(span, page_start))
 
     def remove(self, spans: Spans, removed: Spans) -> None:
         for span in spans.rows[: spans.size.spans]:
-            for block in range(span.hi - 1, span.lo - 1, -1):
-                slot = self.slots.find(block)
-                if slot >= 0 and self.slots.rows[slot].cached and not self.slots.rows[slot].pins:
-                    self.on_remove(slot)
-                    self.drop(slot, removed)
+            for page_start in pages_downward(span):
+                page = self.slots.find_page(page_start)
+                if page == NONE:
+                    continue
+                row = self.slots.pages[page]
+                idle = bits_within(span, page_start) & row.cached & ~row.pinned
+                while idle:
+                    lo, hi = highest_stretch(idle)
+                    idle -= bits_between(lo, hi)
+                    for slot in slots_downward(page, lo, hi):
+                        self.on_remove(slot)
+                    self.drop(page << PAGE_BITS | lo, (page << PAGE_BITS) + hi, removed)
 
-    def drop(self, slot: int, dropped: Spans) -> None:
-        block = self.slots.block_in(slot)
-        dropped.add_upward(self.slots.rows[slot].run, block, block + 1, self.slots.depth_of(slot))
-        self.slots.rows[slot].cached = False
-        self.slots.free_if_unused(slot)
+    def on_hits(self, lowest: int, end: int, now: Moment) -> None:
+        """Note hits on the slots [lowest, end). Override this where they can be taken together."""
+        for slot in range(end - 1, lowest - 1, -1):
+            self.on_hit(slot, now)
+
+    def insert(self, page: int, lo: int, hi: int, now: Moment) -> None:
+        for slot in slots_downward(page, lo, hi):
+            self.on_insert(slot, now)
+        row = self.slots.pages[page]
+        row.cached |= bits_between(lo, hi)
+        row.ghosts &= ~bits_between(lo, hi)
+
+    def drop(self, lowest: int, end: int, dropped: Spans) -> None:
+        """Uncache and report the slots [lowest, end), which lie in one page and one run."""
+        slots, page, blocks = self.slots, lowest >> PAGE_BITS, end - lowest
+        if blocks:
+            block = slots.block_in(lowest)
+            dropped.add_upward(slots.run[lowest], block, block + blocks, slots.depth_of(lowest))
+            slots.pages[page].cached -= bit_of(lowest) * bits_between(0, blocks)
+            slots.free_if_unused(page)
 
 
 class QueuePolicy(BlockPolicy):
@@ -130,10 +178,10 @@ class QueuePolicy(BlockPolicy):
     def make_ghost(self, ghosts: int, slot: int) -> None:
         """Remember an unlinked victim in the queue `ghosts`."""
         self.queues.push(ghosts, slot)
-        self.slots.rows[slot].ghost = True
+        self.slots.remember(slot)
 
     def is_listed_ghost(self, slot: int) -> bool:
-        return bool(self.slots.rows[slot].ghost and self.queues.queue_of(slot) != _CLAIMED)
+        return bool(self.slots.is_ghost(slot) and self.queues.queue_of(slot) != _CLAIMED)
 
     def claim_ghost(self, slot: int) -> None:
         """Unlink a ghost that is wanted again, so that trimming spares it until its insertion."""
@@ -150,4 +198,4 @@ class QueuePolicy(BlockPolicy):
 def queue_parts(setup: Setup, queues: int, ghost_blocks: int = 0) -> tuple[Slots, Queues, Scan]:
     """Return the fields that a QueuePolicy starts with."""
     slots = Slots.of(setup, ghost_blocks)
-    return slots, Queues.of(len(slots.rows), queues), Scan.of(queues)
+    return slots, Queues.of(slots.room(), queues), Scan.of(queues)

@@ -38,7 +38,7 @@ class Cache(Struct):
     @classmethod
     def of(cls, policy: Policy, capacity_blocks: int) -> Self:
         entry_point = _entry_point(numba.typeof(policy)).address
-        blocks = new_row(held=np.int64, admitted=np.int64, evicted=np.int64)
+        blocks = new_row(held=np.int64, admitted=np.int64, evicted=np.int64, peak=np.int64)
         return cls(entry_point, pack([policy]), capacity_blocks, blocks)
 
     def match(self, spans: Spans, cached: Spans) -> None:
@@ -60,6 +60,7 @@ class Cache(Struct):
         inserted = _send(self, _Call(_ADMIT, spans, 0, now, admitted))
         self.blocks.held += inserted
         self.blocks.admitted += inserted
+        self.blocks.peak = max(self.blocks.peak, self.blocks.held)
         if self.blocks.held > self.capacity_blocks:
             raise AssertionError("a policy holds more than its capacity")
 
@@ -71,6 +72,9 @@ class Cache(Struct):
 
     def advance(self, now: Moment, evicted: Spans) -> None:
         self.count_evicted(_send(self, _Call(_ADVANCE, evicted, 0, now, evicted)))
+
+    def has_filled(self) -> bool:
+        return bool(self.blocks.evicted or self.blocks.peak == self.capacity_blocks)
 
     def count_evicted(self, blocks: int) -> None:
         self.blocks.held -= blocks

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.native.structs import Row, Struct, Table, new_table
+from kvtune.native.structs import Row, Struct, Table, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.pool import Pool
 from kvtune.traces.tree import Int32s
@@ -19,13 +19,25 @@ class Extents(Struct):
     rows: Table
     shallowest: Int32s  # by run
     pool: Pool
+    wanted: Int32s  # the uncached extents of the latest `acquire`
+    totals: Row
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
         extents = setup.most_tracked_blocks() + 1
         fields = ("run", "lo", "hi", "depth", "shallower", "deeper", "pins")
         rows = new_table(extents, **dict.fromkeys(fields, np.int32), cached=np.bool_)
-        return cls(rows, np.full(len(setup.trace.tree.parent), NONE, np.int32), Pool.of(extents))
+        shallowest = np.full(len(setup.trace.tree.parent), NONE, np.int32)
+        wanted = np.zeros(extents, np.int32)
+        return cls(rows, shallowest, Pool.of(extents), wanted, new_row(wanted=np.int64))
+
+    def exactly(self, span: Row) -> int:
+        """Return the extent that equals `span`, in the usual case that its run starts with it."""
+        extent = int(self.shallowest[span.run])
+        if extent == NONE:
+            return NONE
+        row = self.rows[extent]
+        return extent if (row.lo == span.lo) & (row.hi == span.hi) else NONE
 
     def seek(self, span: Row) -> tuple[int, int]:
         """Return the last extent wholly above `span` in its run, and the one after that."""

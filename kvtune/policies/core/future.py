@@ -20,8 +20,7 @@ class Future(Struct):
     @classmethod
     def of(cls, trace: Trace) -> Self:
         runs = len(trace.tree.parent)
-        path_runs = np.zeros(runs + 1, np.int64)  # the spare entry is NO_RUN's
-        _count_path_runs(trace.tree, path_runs)
+        path_runs = np.append(trace.tree.path_runs, 0)  # the spare entry is NO_RUN's
         first_visit = np.concatenate([[0], np.cumsum(path_runs[trace.last_run])])
         visits = np.empty(first_visit[-1], np.int32)
         next_request = np.full(runs, len(trace), np.int32)
@@ -35,12 +34,6 @@ class Future(Struct):
         while run != NO_RUN:
             self.next_request[run] = self.request_after_visit[visit]
             run, visit = self.tree.parent[run], visit + 1
-
-
-@kernel
-def _count_path_runs(tree: Tree, path_runs: Int64s) -> None:
-    for run in range(len(tree.parent)):
-        path_runs[run] = path_runs[tree.parent[run]] + 1
 
 
 @kernel

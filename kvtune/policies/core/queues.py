@@ -55,3 +55,26 @@ class Queues(Struct):
         """Take `item` from its queue and make it the newest of `queue`."""
         self.unlink(item)
         self.push(queue, item)
+
+    def lowest_in_line(self, item: int, lowest: int) -> int:
+        """Follow `item`, `item - 1`, ... for as long as each is the next newer one in its queue.
+
+        Blocks that were used together stand like that, and can then move together.
+        """
+        while item > lowest and self.links[item].newer == item - 1:
+            item -= 1
+        return item
+
+    def move_line(self, queue: int, oldest: int, newest: int) -> None:
+        """Make the items that stand in line from `oldest` down to `newest` the newest of `queue`."""
+        first, last, sentinel = self.links[oldest], self.links[newest], self.links[-1 - queue]
+        self.links[first.older].newer = last.newer
+        self.links[last.newer].older = first.older
+        first.older, last.newer = sentinel.older, -1 - queue
+        self.links[first.older].newer = oldest
+        sentinel.older = newest
+        if first.queue != queue:
+            self.lengths[first.queue] -= oldest - newest + 1
+            self.lengths[queue] += oldest - newest + 1
+            for link in self.links[newest : oldest + 1]:
+                link.queue = queue

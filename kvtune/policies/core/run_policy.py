@@ -47,14 +47,10 @@ class RunPolicy(Policy):
             blocks -= self.trim(victim, blocks, evicted)
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
-        for span in spans.rows[: spans.size.spans]:
-            _, extent = self.extents.seek(span)
-            while self.extents.starts_before(extent, span.hi):
-                row = self.extents.rows[extent]
-                if not row.cached:
-                    row.cached = True
-                    admitted.add_part(row, row.lo, row.hi)
-                extent = int(row.deeper)
+        for extent in self.extents.wanted[: self.extents.totals.wanted]:
+            row = self.extents.rows[extent]
+            row.cached = True
+            admitted.add_part(row, row.lo, row.hi)
 
     def release(self, spans: Spans, now: Moment) -> None:
         self.unpin(spans, now)
@@ -72,40 +68,62 @@ class RunPolicy(Policy):
 
     def pin(self, spans: Spans) -> int:
         """Cover `spans` exactly with pinned extents, and return the blocks not cached."""
-        extents, missing = self.extents, 0
+        self.extents.totals.wanted = missing = 0
         for span in spans.rows[: spans.size.spans]:
-            above, extent = extents.seek(span)
-            block = int(span.lo)
-            while block < span.hi:
-                if extents.starts_before(extent, block + 1):
-                    extent = self.clip(extent, span)
-                else:
-                    gap_end = span.hi if extent == NONE else min(span.hi, extents.rows[extent].lo)
-                    extent = extents.create(span, block, int(gap_end), above, extent)
-                row = extents.rows[extent]
-                if not row.cached:
-                    missing += row.hi - row.lo
-                elif not row.pins:
-                    self.on_withdraw(extent)
-                row.pins += 1
-                block, above, extent = int(row.hi), extent, int(row.deeper)
+            extent = self.extents.exactly(span)
+            missing += self.pin_pieces(span) if extent == NONE else self.pin_extent(extent)
         return missing
 
+    def pin_pieces(self, span: Row) -> int:
+        extents, block, missing = self.extents, int(span.lo), 0
+        above, extent = extents.seek(span)
+        while block < span.hi:
+            if extents.starts_before(extent, block + 1):
+                extent = self.clip(extent, span)
+            else:
+                gap_end = span.hi if extent == NONE else min(span.hi, extents.rows[extent].lo)
+                extent = extents.create(span, block, int(gap_end), above, extent)
+            missing += self.pin_extent(extent)
+            row = extents.rows[extent]
+            block, above, extent = int(row.hi), extent, int(row.deeper)
+        return missing
+
+    def pin_extent(self, extent: int) -> int:
+        row, totals = self.extents.rows[extent], self.extents.totals
+        row.pins += 1
+        if row.cached:
+            if row.pins == 1:
+                self.on_withdraw(extent)
+            return 0
+        self.extents.wanted[totals.wanted] = extent
+        totals.wanted += 1
+        return int(row.hi - row.lo)
+
     def unpin(self, spans: Spans, now: Moment) -> None:
-        rows = self.extents.rows
         for span in spans.rows[: spans.size.spans][::-1]:
-            _, extent = self.extents.seek(span)
-            while rows[extent].hi < span.hi:
-                extent = int(rows[extent].deeper)
-            while extent != NONE and rows[extent].hi > span.lo:
-                row = rows[extent]
-                shallower = int(row.shallower)
-                row.pins -= 1
-                if not row.pins and row.cached:
-                    self.on_idle(extent, now)
-                elif not row.pins:
-                    self.extents.delete(extent)
-                extent = shallower
+            extent = self.extents.exactly(span)
+            if extent == NONE:
+                self.unpin_pieces(span, now)
+            else:
+                self.unpin_extent(extent, now)
+
+    def unpin_pieces(self, span: Row, now: Moment) -> None:
+        rows = self.extents.rows
+        _, extent = self.extents.seek(span)
+        while rows[extent].hi < span.hi:
+            extent = int(rows[extent].deeper)
+        while extent != NONE and rows[extent].hi > span.lo:
+            shallower = int(rows[extent].shallower)
+            self.unpin_extent(extent, now)
+            extent = shallower
+
+    def unpin_extent(self, extent: int, now: Moment) -> None:
+        row = self.extents.rows[extent]
+        row.pins -= 1
+        if not row.pins and row.cached:
+            self.on_idle(extent, now)
+        elif not row.pins:
+            self.extents.delete(extent)
 
     def clip(self, extent: int, span: Row) -> int:
         """Cut `extent` where it reaches out of `span`, and return the part inside."""

@@ -4,83 +4,139 @@ from typing import Self
 
 import numpy as np
 
+from kvtune.native.bits import lowest_bit
+from kvtune.native.jit import helper
 from kvtune.native.structs import Row, Struct, Table, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
 from kvtune.traces.tree import Int32s, Tree
 
-_PAGE_BITS = 4
-_PAGE_BLOCKS = 1 << _PAGE_BITS
-_OFFSET_MASK = _PAGE_BLOCKS - 1
+PAGE_BITS = 5
+PAGE_BLOCKS = 1 << PAGE_BITS
+_OFFSET_MASK = PAGE_BLOCKS - 1
+
+
+@helper
+def bit_of(slot: int) -> int:
+    return 1 << (slot & _OFFSET_MASK)
+
+
+@helper
+def bits_within(span: Row, page_start: int) -> int:
+    """Return the blocks of `span` in the page that starts at the block `page_start`, as a mask."""
+    below_hi = (1 << min(span.hi - page_start, PAGE_BLOCKS)) - 1
+    return int(below_hi & (-1 << max(span.lo - page_start, 0)))
+
+
+@helper
+def pages_upward(span: Row) -> range:
+    """Return the first block of each page that `span` touches, in rising order."""
+    return range(span.lo & ~_OFFSET_MASK, span.hi, PAGE_BLOCKS)
+
+
+@helper
+def pages_downward(span: Row) -> range:
+    return range((span.hi - 1) & ~_OFFSET_MASK, span.lo - PAGE_BLOCKS, -PAGE_BLOCKS)
+
+
+@helper
+def slots_downward(page: int, lo: int, hi: int) -> range:
+    return range((page << PAGE_BITS) + hi - 1, (page << PAGE_BITS) + lo - 1, -1)
 
 
 class Slots(Struct):
-    """Gives each block that is cached, pinned or remembered a slot: an index for policy state.
+    """Gives each block that is cached, pinned or a ghost a slot: an index for policy state.
 
-    Slots come in pages of consecutive blocks, like virtual memory. A lookup needs no hashing, a
-    prompt's slots lie side by side, and an untracked block costs a quarter of a byte.
+    Slots come in pages of consecutive blocks, like virtual memory. A lookup needs no hashing, an
+    untracked block costs one bit, and a page's flags are bit masks, handled a page at a time.
     """
 
-    rows: Table
     pages: Table
-    page_of: Int32s  # by block >> _PAGE_BITS
+    page_of: Int32s  # by block >> PAGE_BITS
+    run: Int32s
+    further_pins: Int32s  # beyond the one in the page's mask
     pool: Pool
     tree: Tree
 
     @classmethod
     def of(cls, setup: Setup, ghost_blocks: int = 0) -> Self:
-        all_pages = (setup.trace.unique_blocks >> _PAGE_BITS) + 1
+        all_pages = (setup.trace.unique_blocks >> PAGE_BITS) + 1
         pages = min(all_pages, setup.most_tracked_blocks(ghost_blocks) + 1)
-        return cls(
-            new_table(
-                pages * _PAGE_BLOCKS, run=np.int32, pins=np.int32, cached=np.bool_, ghost=np.bool_
-            ),
-            new_table(pages, first_block=np.int32, used_slots=np.int32),
-            np.full(all_pages, NONE, np.int32),
-            Pool.of(pages),
-            setup.trace.tree,
-        )
+        masks = dict.fromkeys(("cached", "ghosts", "pinned", "pinned_again"), np.int64)
+        run, further_pins = np.zeros((2, pages * PAGE_BLOCKS), np.int32)
+        page_of = np.full(all_pages, NONE, np.int32)
+        table = new_table(pages, first_block=np.int64, **masks)
+        return cls(table, page_of, run, further_pins, Pool.of(pages), setup.trace.tree)
 
-    def find(self, block: int) -> int:
-        """Return the slot of `block`, which may be unused, or a negative number."""
-        return int(self.page_of[block >> _PAGE_BITS]) << _PAGE_BITS | block & _OFFSET_MASK
+    def room(self) -> int:
+        """The length for an array of per-slot state."""
+        return len(self.run)
 
-    def claim(self, block: int, run: int) -> int:
-        """Return a slot for `block`, which the caller is about to pin."""
-        if self.page_of[block >> _PAGE_BITS] == NONE:
-            page = self.pool.take()
-            self.page_of[block >> _PAGE_BITS] = page
-            self.pages[page].first_block = block & ~_OFFSET_MASK
-        slot = self.find(block)
-        if not self.is_used(slot):
-            self.rows[slot].run = run
-            self.pages[slot >> _PAGE_BITS].used_slots += 1
-        return slot
+    def is_cached(self, slot: int) -> bool:
+        return bool(self.pages[slot >> PAGE_BITS].cached & bit_of(slot))
 
-    def is_used(self, slot: int) -> bool:
-        row = self.rows[slot]
-        return bool(row.cached or row.ghost or row.pins > 0)
+    def is_pinned(self, slot: int) -> bool:
+        return bool(self.pages[slot >> PAGE_BITS].pinned & bit_of(slot))
 
-    def free_if_unused(self, slot: int) -> None:
-        if not self.is_used(slot):
-            page = self.pages[slot >> _PAGE_BITS]
-            page.used_slots -= 1
-            if not page.used_slots:
-                self.page_of[page.first_block >> _PAGE_BITS] = NONE
-                self.pool.give_back(slot >> _PAGE_BITS)
+    def is_ghost(self, slot: int) -> bool:
+        return bool(self.pages[slot >> PAGE_BITS].ghosts & bit_of(slot))
+
+    def remember(self, slot: int) -> None:
+        """Make a ghost: a block that keeps its slot uncached, until it is forgotten or inserted."""
+        self.pages[slot >> PAGE_BITS].ghosts |= bit_of(slot)
 
     def forget(self, slot: int) -> None:
-        """Stop remembering a ghost: a block that the policy kept track of after evicting it."""
-        self.rows[slot].ghost = False
-        self.free_if_unused(slot)
+        self.pages[slot >> PAGE_BITS].ghosts &= ~bit_of(slot)
+        self.free_if_unused(slot >> PAGE_BITS)
 
     def block_in(self, slot: int) -> int:
-        return int(self.pages[slot >> _PAGE_BITS].first_block) | slot & _OFFSET_MASK
+        return int(self.pages[slot >> PAGE_BITS].first_block) | slot & _OFFSET_MASK
 
     def depth_of(self, slot: int) -> int:
-        run = self.rows[slot].run
+        run = self.run[slot]
         return int(self.tree.depth[run] + self.block_in(slot) - self.tree.first_block[run])
+
+    def goes_on_after(self, slot: int) -> bool:
+        """Whether the next slot, if it is in use, holds the next block of the same run."""
+        return bool((slot + 1) & _OFFSET_MASK and self.run[slot] == self.run[slot + 1])
+
+    def find_page(self, page_start: int) -> int:
+        return int(self.page_of[page_start >> PAGE_BITS])
+
+    def claim_page(self, page_start: int) -> int:
+        if self.find_page(page_start) == NONE:
+            page = self.pool.take()
+            self.page_of[page_start >> PAGE_BITS] = page
+            self.pages[page].first_block = page_start
+        return self.find_page(page_start)
+
+    def free_if_unused(self, page: int) -> None:
+        row = self.pages[page]
+        if not row.cached | row.ghosts | row.pinned:
+            self.page_of[row.first_block >> PAGE_BITS] = NONE
+            self.pool.give_back(page)
+
+    def pin(self, page: int, bits: int) -> None:
+        row = self.pages[page]
+        again = bits & row.pinned
+        row.pinned |= bits
+        row.pinned_again |= again
+        while again:
+            self.further_pins[page << PAGE_BITS | lowest_bit(again)] += 1
+            again &= again - 1
+
+    def unpin(self, page: int, bits: int) -> None:
+        row = self.pages[page]
+        again = bits & row.pinned_again
+        row.pinned &= ~bits | again
+        while again:
+            slot = page << PAGE_BITS | lowest_bit(again)
+            self.further_pins[slot] -= 1
+            if not self.further_pins[slot]:
+                row.pinned_again &= ~bit_of(slot)
+            again &= again - 1
+        self.free_if_unused(page)
 
 
 class Scan(Struct):
@@ -104,7 +160,7 @@ class Scan(Struct):
         if cursor.epoch != self.clock.epoch:
             cursor.passed, cursor.epoch = -1 - queue, self.clock.epoch
         slot = int(queues.links[cursor.passed].newer)
-        while slot >= 0 and slots.rows[slot].pins:
+        while slot >= 0 and slots.is_pinned(slot):
             cursor.passed = slot
             slot = int(queues.links[slot].newer)
         return slot

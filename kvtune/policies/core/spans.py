@@ -77,13 +77,10 @@ class Spans(Struct):
 
     def set_to_path(self, tree: Tree, last_run: int) -> None:
         """Become the blocks from a root down to the end of `last_run`."""
-        runs, run = 0, last_run
-        while run != NO_RUN:
-            runs, run = runs + 1, tree.parent[run]
-        self.size.spans, self.size.blocks = runs, 0
-        run = last_run
+        runs, run = tree.path_runs[last_run] if last_run != NO_RUN else 0, last_run
+        blocks = 0
         for span in self.rows[:runs][::-1]:
             span.run, span.depth = run, tree.depth[run]
             span.lo, span.hi = tree.first_block[run], tree.first_block[run + 1]
-            self.size.blocks += span.hi - span.lo
-            run = tree.parent[run]
+            blocks, run = blocks + span.hi - span.lo, tree.parent[run]
+        self.size.spans, self.size.blocks = runs, blocks

@@ -6,14 +6,15 @@ from functools import partial
 from kvtune.records.analysis import Analysis, Spread
 from kvtune.records.common import CacheResult
 from kvtune.reports.page import Bullets, Chart, Page, Part, Section, Table
-from kvtune.reports.pages.phrases import percent, size_of, trace_sentence
+from kvtune.reports.pages.phrases import counted, percent, size_of, trace_sentence
 from kvtune.units import format_count, format_duration
 
 _CHARTED_WINDOW_S = 60
 
 
 def analysis_page(analysis: Analysis) -> Page:
-    sections = [_reuse_curve(analysis), _working_set(analysis), _shape(analysis)]
+    sections = [_reuse_curve(analysis)] if analysis.unlimited.hit_blocks else []
+    sections += [_working_set(analysis), _shape(analysis)]
     return Page(_answer(analysis), [Section("", [trace_sentence(analysis)]), *sections])
 
 
@@ -38,9 +39,10 @@ def _reuse_curve(analysis: Analysis) -> Section:
     marks.append(("everything", analysis.unlimited))
     marks.sort(key=lambda mark: mark[1].capacity_blocks)
     header = ("Sized for", "Capacity", "Blocks", "Tokens hit", "Compute saved")
+    charted = [each for each in curve if each.capacity_blocks <= analysis.trace.unique_blocks]
     chart = Chart(
-        [result.capacity_blocks for result in curve],
-        [result.token_hit_ratio for result in curve],
+        [result.capacity_blocks for result in charted],
+        [result.token_hit_ratio for result in charted],
         partial(size_of, document=analysis),
         percent,
         log_x=True,
@@ -89,7 +91,7 @@ def _shape(analysis: Analysis) -> Section:
     source = "inferred from shared prefixes" if talks.inferred else "named in the file"
     facts = [
         f"{percent(analysis.blocks_used_once_ratio)} of distinct blocks are used only once.",
-        f"{talks.count:,} conversations, {source}; {percent(talks.single_turn_ratio)} have one "
+        f"{counted(talks.count, 'conversation')}, {source}; {percent(talks.single_turn_ratio)} have one "
         f"turn. The largest tenth holds {percent(talks.top_tenth_footprint_ratio)} of the blocks.",
     ]
     return Section("Workload", [Table(("", "Median", "p90", "p99"), rows), Bullets(facts)])

@@ -8,6 +8,10 @@ def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.1%}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def size_of(blocks: float, document: TraceDocument) -> str:
     """Blocks as bytes, or as tokens where no model says how large they are."""
     tokens = blocks * document.trace.block_tokens
@@ -19,7 +23,8 @@ def size_of(blocks: float, document: TraceDocument) -> str:
 def trace_sentence(document: TraceDocument) -> str:
     trace, model = document.trace, document.model
     sentence = (
-        f"{'Synthetic trace' if trace.synthetic else 'Trace'}: {trace.requests:,} requests over "
+        f"{'Synthetic trace' if trace.synthetic else 'Trace'}: "
+        f"{counted(trace.requests, 'request')} over "
         f"{format_duration(trace.duration_s)}, {format_count(trace.input_tokens)} input tokens, "
         f"{trace.unique_blocks:,} distinct blocks of {trace.block_tokens} tokens."
     )

@@ -29,7 +29,7 @@ def _answer(advice: Recommendation) -> str:
         )
     return (
         f"Use {', '.join(map(_choice, advice.tiers))}: "
-        f"{percent(advice.gain_ratio)} less prefill time than LRU in every tier."
+        f"{percent(advice.gain_ratio)} less prefill time than the default."
     )
 
 
@@ -54,7 +54,7 @@ def _tiers(advice: Recommendation) -> Table:
 
 
 def _comparison(advice: Recommendation) -> Table:
-    oracle = f"Belady's oracle, {format_bytes(advice.headroom.capacity_bytes or 0)}"
+    oracle = f"Belady, {format_bytes(advice.headroom.capacity_bytes or 0)}, free loads"
     rows = [("No cache", percent(0), percent(0), format_duration(advice.uncached_prefill_time_s))]
     rows += [
         (
@@ -64,7 +64,7 @@ def _comparison(advice: Recommendation) -> Table:
             format_duration(result.prefill_time_s),
         )
         for label, result in (
-            ("LRU in every tier", advice.default),
+            ("Default: write-through LRU", advice.default),
             ("Recommended", advice.recommended),
             (oracle, advice.headroom),
         )

@@ -1,14 +1,13 @@
 """Write a generated trace as Mooncake JSONL or as a store."""
 
 import gzip
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import zstandard
 
-from kvtune.files import atomic_output
+from kvtune.files import atomic_output, standard_output
 from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.traces.tree import NO_RUN, Tree
 
@@ -31,8 +30,8 @@ def write_trace(trace: Trace, path: Path) -> None:
 
         write_store(trace, path)
     elif str(path) == "-":
-        sys.stdout.buffer.writelines(_lines(trace))
-        sys.stdout.buffer.flush()
+        with standard_output() as text:
+            text.buffer.writelines(_lines(trace))
     else:
         with atomic_output(path) as stream:
             if suffix == ".gz":
