@@ -65,7 +65,7 @@ def parse_size(text: str) -> Size:
             "Write it like 48GiB, 500GB, 1.5TiB, 2Mtokens or 4000blocks."
         )
     if re.search(r"[KMGTP]i?b$", text):
-        raise InputError(f"{text!r} is in bits. Divide by 8 and write bytes, like 40GB.")
+        raise InputError(f"{text!r} is in bits. Divide by 8 and write bytes, like 40GB or 40GB/s.")
     number, byte_prefix, count_prefix, counted = found.groups()
     scale = (_DECIMAL | _BINARY)[count_prefix if counted else byte_prefix]
     amount = int(Fraction(number.replace("_", "")) * scale)

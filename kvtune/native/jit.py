@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels never allocate, so they run without reference counting, which would otherwise cost an
 # atomic operation per array on every call.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_HELPER_OPTIONS = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
+_INLINED = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
 
 _PACKAGE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
@@ -27,7 +27,7 @@ _IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
 
 def helper(function: Function) -> Function:
     """Let kernels call `function`. Called from Python, it runs as Python."""
-    return cast(Function, register_jitable(**_HELPER_OPTIONS)(function))
+    return cast(Function, register_jitable(**_INLINED)(function))
 
 
 def kernel(function: Function) -> Function:
@@ -65,7 +65,7 @@ def on_compile(callback: Callable[[], None]) -> Iterator[None]:
 
 
 def _lazily_compiled(function: Function) -> Function:
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, **_INLINED)(function)
     with suppress(RuntimeError):  # no folder can be written to
         dispatcher.enable_caching()
     return cast(Function, dispatcher)

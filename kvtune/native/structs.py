@@ -5,6 +5,7 @@ inheritance, whose methods numba resolves at compile time. Whatever changes live
 """
 
 import inspect
+import mmap
 from collections import namedtuple
 from functools import cache
 from typing import Any, ClassVar, TypeAlias, dataclass_transform
@@ -13,11 +14,14 @@ import numpy as np
 from numba import types
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
 from numba.extending import lower_builtin
+from numpy.typing import DTypeLike, NDArray
 
 from kvtune.native.jit import helper
 
 Table: TypeAlias = Any  # an array of rows with named fields: `table[i].field`
 Row: TypeAlias = Any  # one such row; passed by reference, but copied if a kernel returns it
+
+_SMALL_BYTES = 2**16
 
 
 @dataclass_transform(frozen_default=True)
@@ -33,9 +37,22 @@ class Struct(tuple[Any, ...]):
             setattr(cls, name, vars(layout)[name])
 
 
+def new_array(length: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Return zeros that take memory only as they are written, so spare room is free.
+
+    `np.zeros` would clear a recycled allocation at once, all of it.
+    """
+    size_bytes = length * np.dtype(dtype).itemsize
+    if size_bytes < _SMALL_BYTES:
+        return np.zeros(length, dtype)
+    try:
+        return np.frombuffer(mmap.mmap(-1, size_bytes, access=mmap.ACCESS_COPY), dtype)
+    except OSError:
+        raise MemoryError from None
+
+
 def new_table(rows: int, **fields: type) -> Table:
-    """Return zeroed rows. Memory is taken only as rows are written, so spare ones are free."""
-    return np.zeros(rows, np.dtype(list(fields.items()), align=True)).view(np.recarray)
+    return new_array(rows, np.dtype(list(fields.items()), align=True)).view(np.recarray)
 
 
 def new_row(**fields: type) -> Row:

@@ -67,7 +67,7 @@ def serve_requests(hierarchy: Hierarchy, start: int, stop: int) -> None:
         store_prompt(hierarchy, now)
 
 
-@kernel
+@helper
 def let_time_pass(hierarchy: Hierarchy, now: Moment) -> None:
     """Let each tier act on the time. What expires in one moves to an exclusive tier below."""
     for level in range(hierarchy.tiers.length()):
@@ -81,7 +81,7 @@ def let_time_pass(hierarchy: Hierarchy, now: Moment) -> None:
         hierarchy.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
 
 
-@kernel
+@helper
 def look_up(hierarchy: Hierarchy, request: int) -> None:
     """Search the tiers in order, each for what those above it lack."""
     prompt, missing, ledger = hierarchy.prompt, hierarchy.missing, hierarchy.ledger
@@ -103,7 +103,7 @@ def look_up(hierarchy: Hierarchy, request: int) -> None:
     _book_misses(hierarchy, request)
 
 
-@kernel
+@helper
 def store_prompt(hierarchy: Hierarchy, now: Moment) -> None:
     """Give the prompt to each write-through tier, and pass leftovers to exclusive ones."""
     tiers, offered = hierarchy.tiers, hierarchy.prompt

@@ -67,7 +67,7 @@ def test_impossible_rates(option, word, value):
 
 
 def test_utilization_is_not_a_percentage():
-    with pytest.raises(InputError, match="at most 1"):
+    with pytest.raises(InputError, match="to 1, like"):
         costs(utilization=50)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from kvtune.native.structs import new_array
 from kvtune.policies.core.block_policy import QueuePolicy, queue_parts
 from kvtune.policies.core.interface import NONE, Moment, Setup
 
@@ -34,7 +35,7 @@ class S3Fifo(QueuePolicy):
         capacity = setup.capacity_blocks
         small_blocks, ghost_blocks = int(capacity * small), int(capacity * ghost)
         slots, queues, scan = queue_parts(setup, queues=3, ghost_blocks=ghost_blocks + 1)
-        hits = np.zeros(slots.room(), np.uint8)
+        hits = new_array(slots.room(), np.uint8)
         sizes = (small_blocks, capacity - small_blocks, ghost_blocks)
         return cls(slots, queues, scan, hits, *sizes, promote_at)
 

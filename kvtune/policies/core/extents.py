@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.native.structs import Row, Struct, Table, new_row, new_table
+from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.pool import Pool
 from kvtune.traces.tree import Int32s
@@ -28,7 +28,7 @@ class Extents(Struct):
         fields = ("run", "lo", "hi", "depth", "shallower", "deeper", "pins")
         rows = new_table(extents, **dict.fromkeys(fields, np.int32), cached=np.bool_)
         shallowest = np.full(len(setup.trace.tree.parent), NONE, np.int32)
-        wanted = np.zeros(extents, np.int32)
+        wanted = new_array(extents, np.int32)
         return cls(rows, shallowest, Pool.of(extents), wanted, new_row(wanted=np.int64))
 
     def exactly(self, span: Row) -> int:

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from kvtune.native.jit import helper
-from kvtune.native.structs import Row, Struct, Table, new_row, new_table
+from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
 from kvtune.policies.core.interface import NONE
 from kvtune.traces.tree import Int32s
 
@@ -20,7 +20,7 @@ class Heap(Struct):
     @classmethod
     def of(cls, items: int) -> Self:
         entries = new_table(items, key=np.float64, tie=np.int64, number=np.int32)
-        return cls(entries, np.zeros(items, np.int32), new_row(entries=np.int64))
+        return cls(entries, new_array(items, np.int32), new_row(entries=np.int64))
 
     def lowest(self) -> int:
         return int(self.entries[0].number) if self.size.entries else NONE

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.native.structs import Row, Struct, new_row
+from kvtune.native.structs import Row, Struct, new_array, new_row
 from kvtune.traces.tree import Int32s
 
 
@@ -16,7 +16,7 @@ class Pool(Struct):
 
     @classmethod
     def of(cls, rows: int) -> Self:
-        return cls(np.zeros(rows, np.int32), new_row(returned=np.int64, issued=np.int64))
+        return cls(new_array(rows, np.int32), new_row(returned=np.int64, issued=np.int64))
 
     def take(self) -> int:
         totals = self.totals

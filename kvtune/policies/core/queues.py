@@ -66,7 +66,7 @@ class Queues(Struct):
         return item
 
     def move_line(self, queue: int, oldest: int, newest: int) -> None:
-        """Make the items that stand in line from `oldest` down to `newest` the newest of `queue`."""
+        """Move the line of items from `oldest` down to `newest` to the new end of `queue`."""
         first, last, sentinel = self.links[oldest], self.links[newest], self.links[-1 - queue]
         self.links[first.older].newer = last.newer
         self.links[last.newer].older = first.older

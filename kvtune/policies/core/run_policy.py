@@ -29,6 +29,10 @@ class RunPolicy(Policy):
 
     def match(self, spans: Spans, cached: Spans) -> None:
         for span in spans.rows[: spans.size.spans]:
+            extent = self.extents.exactly(span)
+            if extent != NONE and self.extents.rows[extent].cached:
+                cached.add(span.run, span.lo, span.hi, span.depth)
+                continue
             _, extent = self.extents.seek(span)
             while self.extents.starts_before(extent, span.hi):
                 row = self.extents.rows[extent]

@@ -6,7 +6,7 @@ import numpy as np
 
 from kvtune.native.bits import lowest_bit
 from kvtune.native.jit import helper
-from kvtune.native.structs import Row, Struct, Table, new_row, new_table
+from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
@@ -64,7 +64,7 @@ class Slots(Struct):
         all_pages = (setup.trace.unique_blocks >> PAGE_BITS) + 1
         pages = min(all_pages, setup.most_tracked_blocks(ghost_blocks) + 1)
         masks = dict.fromkeys(("cached", "ghosts", "pinned", "pinned_again"), np.int64)
-        run, further_pins = np.zeros((2, pages * PAGE_BLOCKS), np.int32)
+        run, further_pins = (new_array(pages * PAGE_BLOCKS, np.int32) for _ in range(2))
         page_of = np.full(all_pages, NONE, np.int32)
         table = new_table(pages, first_block=np.int64, **masks)
         return cls(table, page_of, run, further_pins, Pool.of(pages), setup.trace.tree)

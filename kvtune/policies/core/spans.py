@@ -58,14 +58,14 @@ class Spans(Struct):
 
     def add_difference(self, whole: "Spans", parts: "Spans") -> None:
         """Add what `whole` has beyond `parts`, which are pieces of its spans in the same order."""
-        next_part = 0
+        part_rows, next_part = parts.rows[: parts.size.spans], 0
         for span in whole.rows[: whole.size.spans]:
-            lo = span.lo
-            while next_part < parts.size.spans and lo <= parts.rows[next_part].lo < span.hi:
-                self.add_part(span, lo, parts.rows[next_part].lo)
-                lo = parts.rows[next_part].hi
+            lo, hi = span.lo, span.hi
+            while lo < hi and next_part < len(part_rows) and lo <= part_rows[next_part].lo < hi:
+                self.add_part(span, lo, part_rows[next_part].lo)
+                lo = part_rows[next_part].hi
                 next_part += 1
-            self.add_part(span, lo, span.hi)
+            self.add_part(span, lo, hi)
 
     def keep_unbroken(self, depth: int) -> None:
         """Keep only the spans that go on from `depth` without a gap."""

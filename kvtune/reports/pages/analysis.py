@@ -91,7 +91,8 @@ def _shape(analysis: Analysis) -> Section:
     source = "inferred from shared prefixes" if talks.inferred else "named in the file"
     facts = [
         f"{percent(analysis.blocks_used_once_ratio)} of distinct blocks are used only once.",
-        f"{counted(talks.count, 'conversation')}, {source}; {percent(talks.single_turn_ratio)} have one "
-        f"turn. The largest tenth holds {percent(talks.top_tenth_footprint_ratio)} of the blocks.",
+        f"{counted(talks.count, 'conversation')}, {source}; "
+        f"{percent(talks.single_turn_ratio)} have one turn. "
+        f"The largest tenth holds {percent(talks.top_tenth_footprint_ratio)} of the blocks.",
     ]
     return Section("Workload", [Table(("", "Median", "p90", "p99"), rows), Bullets(facts)])
