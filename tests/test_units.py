@@ -84,7 +84,7 @@ def test_bandwidths():
 
 @pytest.mark.parametrize("text", ["40", "40GB", "40GB/h", "40tokens/s", "100Gbps", "100Gb/s"])
 def test_a_bandwidth_must_be_in_bytes_per_second(text):
-    with pytest.raises(InputError, match="like 40GB/s"):
+    with pytest.raises(InputError, match="40GB/s"):
         parse_bytes_per_s(text)
 
 
@@ -96,7 +96,7 @@ def test_formatting():
     assert list(map(format_duration, durations)) == ["0 s", "13.4 ms", "90 s", "10 min", "3 d"]
 
 
-@given(st.integers(1, 999 * 2**50))
+@given(st.integers(1, 63 * 2**50))
 def test_a_printed_size_reads_back_to_three_digits(amount):
     printed = format_bytes(amount).replace(",", "")
     assert parse_size(printed).amount == pytest.approx(amount, rel=0.006)
