@@ -56,14 +56,14 @@ class Trials:
     ) -> None:
         self.accounting = accounting
         self.cost = cost
-        self._simulation = Simulation(accounting.trace, accounting.prefix_cost, hit_rule)
+        self.simulation = Simulation(accounting.trace, accounting.prefix_cost, hit_rule)
         self._sweeper = sweeper
         self.done: dict[Plan, Trial] = {}
 
     def run(self, plans: Iterable[Plan]) -> None:
         """Replay several plans side by side, ahead of asking for them."""
         new = [plan for plan in dict.fromkeys(plans) if plan not in self.done]
-        outcomes = self._sweeper.run(self._simulation, [plan.tiers for plan in new])
+        outcomes = self._sweeper.run(self.simulation, [plan.tiers for plan in new])
         for plan, outcome in zip(new, outcomes, strict=True):
             self.done[plan] = self._price(plan, outcome)
 
@@ -85,6 +85,7 @@ class Trials:
         compute_s = self.cost.compute_time_s(
             trace.input_tokens - hit_tokens.sum(axis=0),
             self.accounting.prompt_cost - ledger.saved_cost,
+            ledger.holes,
         )
         load_s = [self.cost.load_time_s(*tier) for tier in zip(plan.names, hit_tokens, strict=True)]
         request_time_s = compute_s + np.sum(load_s, axis=0)

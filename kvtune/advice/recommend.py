@@ -37,7 +37,7 @@ def recommend(
         raise InputError(f"--min-gain is {min_gain}, but is a share of prefill time. Try 0.01.")
     replica = cost.replica
     accounting = Accounting(trace, replica)
-    warnings = base_warnings(accounting)
+    warnings = [*base_warnings(accounting), *cost.warnings()]
     if "hbm" not in sizes:
         hbm_bytes = replica.hbm_for_kv_bytes()
         sizes = {"hbm": Size(hbm_bytes, "bytes", format_bytes(hbm_bytes)), **sizes}

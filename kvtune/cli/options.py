@@ -140,15 +140,20 @@ class ServerOptions(ModelOptions):
     ssd_bandwidth: Annotated[
         str | None, Option(metavar="RATE", help="From SSD, per replica. [default: 6GB/s]")
     ] = None
+    calibration: Annotated[
+        str | None, Option(metavar="FILE", help="Rates from `validate --write-calibration`.")
+    ] = None
 
     def cost_model(self) -> "CostModel":
         from kvtune.deployment.cost import CostModel
+        from kvtune.records.calibration import Calibration
+        from kvtune.records.stored import read_stored
 
         host = parsed_if_given("--host-bandwidth", self.host_bandwidth, parse_bytes_per_s)
         ssd = parsed_if_given("--ssd-bandwidth", self.ssd_bandwidth, parse_bytes_per_s)
-        return CostModel.for_replica(
-            self._replica_of(self.model, self.gpu),
-            utilization=self.utilization,
-            host_bytes_per_s=host,
-            ssd_bytes_per_s=ssd,
+        cost = CostModel.for_replica(self._replica_of(self.model, self.gpu))
+        if self.calibration is not None:
+            cost = cost.calibrated(read_stored(self.calibration, Calibration, "--calibration"))
+        return cost.overridden(
+            utilization=self.utilization, host_bytes_per_s=host, ssd_bytes_per_s=ssd
         )

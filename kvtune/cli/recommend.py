@@ -12,6 +12,7 @@ from kvtune.cli.options import (
     parsed,
 )
 from kvtune.cli.output import OutputOptions
+from kvtune.errors import InputError
 from kvtune.records.choices import HitRule
 from kvtune.units import parse_size
 
@@ -48,6 +49,8 @@ def recommend(
         for tier, text in given.items()
         if text is not None
     }
+    if server.calibration == "-" and "-" in trace.traces:
+        raise InputError("only one input can be standard input. Put the other in a file.")
     cost = server.cost_model()
     loaded = trace.load()
     with watched_sweeper(jobs) as sweeper:

@@ -1,6 +1,6 @@
 """A model's geometry, and the bytes and FLOPs that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, overload
 
 import numpy as np
@@ -23,6 +23,7 @@ class Model:
     """A decoder-only language model. `head_size` is that of queries and keys."""
 
     name: str
+    source: str | None = field(default=None, compare=False)  # what `load_model` was given
     hidden_size: int
     vocab_size: int
     tied_embeddings: bool = False
@@ -87,13 +88,13 @@ class Model:
     def weight_bytes(self) -> int:
         """The memory that the language model's matrices take, embeddings included."""
         embeddings = self.vocab_size * self.hidden_size * (1 if self.tied_embeddings else 2)
-        routed = self._routed_weights(self.experts.count if self.experts else 0)
-        total = embeddings + self._router_weights + self._common_weights + routed
-        bits: float = total * _PLAIN_WEIGHT_BITS
-        if self.quantization:
-            quantized = routed + (0 if self.quantization.experts_only else self._common_weights)
-            bits -= quantized * (_PLAIN_WEIGHT_BITS - self.quantization.bits_per_weight)
-        return round(bits / 8)
+        experts = self.experts.count if self.experts else 0
+        return embeddings * _PLAIN_WEIGHT_BITS // 8 + self._layer_bytes(experts)
+
+    @property
+    def active_weight_bytes(self) -> int:
+        """The memory that `active_weights` take."""
+        return self._layer_bytes(self.experts.per_token if self.experts else 0)
 
     def tp_choices(self) -> list[int]:
         """Return the tensor-parallel sizes that give every rank the same whole heads."""
@@ -173,6 +174,14 @@ class Model:
             )
         notices = (Notice(code, f"{self.name}: {text}") for code, text in messages.items())
         return (*notices, *self.assumptions)
+
+    def _layer_bytes(self, experts_per_layer: int) -> int:
+        routed = self._routed_weights(experts_per_layer)
+        bits: float = (self._router_weights + self._common_weights + routed) * _PLAIN_WEIGHT_BITS
+        if self.quantization:
+            quantized = routed + (0 if self.quantization.experts_only else self._common_weights)
+            bits -= quantized * (_PLAIN_WEIGHT_BITS - self.quantization.bits_per_weight)
+        return round(bits / 8)
 
     def _kv_bytes(self, layers: int, kv_dtype: str, tp: int) -> int:
         if kv_dtype not in _KV_BITS:

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,7 +25,10 @@ def model_presets() -> list[Model]:
 
 def load_model(name_or_path_or_hf_id: str) -> Model:
     """Return the preset of that name, else the config at that path, else the Hub's model."""
-    given = name_or_path_or_hf_id
+    return replace(_find(name_or_path_or_hf_id), source=name_or_path_or_hf_id)
+
+
+def _find(given: str) -> Model:
     presets = {model.name: model for model in model_presets()}
     if given.lower() in presets:
         return presets[given.lower()]

@@ -70,6 +70,7 @@ class Replica:
     def settings(self) -> Settings:
         return {
             "model": self.model.name,
+            "model_source": self.model.source,
             "gpu": self.gpu.name,
             "tp": self.tp,
             "kv_dtype": self.kv_dtype,
