@@ -1,0 +1,95 @@
+import json
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from kvtune.advice.recommend import recommend
+from kvtune.advice.stored_plan import cost_model_of, plan_of, recommended_plan
+from kvtune.cli.options import ServerOptions
+from kvtune.errors import InputError
+from kvtune.records.recommendation import Recommendation
+from kvtune.records.stored import read_stored
+from kvtune.reports.json_document import to_json
+from kvtune.units import parse_size
+from tests.support.traces import trace_of
+
+COST = ServerOptions(model="Llama-3.1-8B", tp=2, kv_dtype="fp8", utilization=0.4).cost_model()
+CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "vocab_size": 1000,
+}
+
+
+def advise(cost=COST):
+    trace = trace_of([[key] for key in range(6)] * 2, block_tokens=512)
+    return recommend(trace, cost, {"hbm": parse_size("4blocks"), "dram": parse_size("2blocks")})
+
+
+@pytest.fixture
+def report(tmp_path):
+    (tmp_path / "plan.json").write_bytes(to_json(advise()))
+    return read_stored(str(tmp_path / "plan.json"), Recommendation, "--plan")
+
+
+def described(plan):
+    tiers = zip(plan.names, plan.tiers, strict=True)
+    return [(name, t.policy.text, t.capacity_blocks, t.placement) for name, t in tiers]
+
+
+def test_plans_and_costs_come_back(report):
+    hbm = ("hbm", "lru", 4, "write-through")
+    assert described(recommended_plan(report)) == [hbm, ("dram", "lru", 2, "exclusive")]
+    assert described(plan_of(report.default)) == [hbm, ("dram", "lru", 2, "write-through")]
+    assert report.settings["model_source"] == "Llama-3.1-8B"
+    assert cost_model_of(report) == COST
+
+
+def test_an_edited_policy_counts(report):
+    report.tiers[0].policy = "fifo"
+    assert recommended_plan(report).tiers[0].policy.text == "fifo"
+
+
+@pytest.mark.parametrize(
+    ("level", "change", "words"),
+    [
+        (1, {"tier": "tape"}, "unknown tier 'tape'"),
+        (1, {"tier": "hbm"}, "once each"),
+        (0, {"tier": "ssd"}, "List hbm, then"),
+        (1, {"policy": "lur"}, "dram tier: unknown policy"),
+        (0, {"capacity_blocks": 0}, "capacity_blocks"),
+        (1, {"capacity_blocks": 2**63}, "capacity_blocks"),
+        (0, {"placement": "exclusive"}, "no tier above"),
+    ],
+)
+def test_bad_edits(report, level, change, words):
+    fields = msgspec.to_builtins(report)
+    fields["tiers"][level] |= change
+    with pytest.raises(InputError, match=words):
+        recommended_plan(msgspec.convert(fields, Recommendation))
+
+
+def test_a_model_of_another_kv_size(report):
+    with pytest.raises(InputError, match=r"131,072 KV bytes a token.* 65,536"):
+        cost_model_of(report, "qwen3-32b")
+
+
+def test_a_config_that_has_moved(tmp_path):
+    config = tmp_path / "mine.json"
+    config.write_text(json.dumps(CONFIG))
+    report = advise(ServerOptions(model=str(config)).cost_model())
+    assert cost_model_of(report).replica.model.hidden_size == 256
+    moved = config.rename(tmp_path / "moved.json")
+    with pytest.raises(InputError, match="--model"):
+        cost_model_of(report)
+    assert cost_model_of(report, str(moved)).replica.model.hidden_size == 256
+
+
+def test_a_trial_charges_each_request_its_overhead():
+    """LRU misses all 12 requests of the loop."""
+    slower = advise(replace(COST, request_overhead_s=0.5))
+    assert slower.default.prefill_time_s - advise().default.prefill_time_s == pytest.approx(6)
