@@ -1,8 +1,12 @@
+import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from kvtune.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,3 +20,43 @@ def shared():
     if not (folder / "golden").is_dir():
         pytest.skip(f"no reference data in {folder}; set KVTUNE_SHARED")
     return folder
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def document(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def kvtune(capsys):
+    """Run a command in this process. Strings are split at spaces, and paths stay whole."""
+
+    def run(*parts):
+        argv = [w for p in parts for w in (p.split() if isinstance(p, str) else [str(p)])]
+        with pytest.raises(SystemExit) as stop:
+            main(argv)
+        return Finished(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def letters(tmp_path):
+    """Write a trace of one-block prompts, a second apart."""
+
+    def write(prompts, name="trace.jsonl"):
+        rows = (
+            {"timestamp": 1000 * i, "input_length": 512, "output_length": 0, "hash_ids": [ord(c)]}
+            for i, c in enumerate(prompts)
+        )
+        path = tmp_path / name
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    return write

@@ -16,12 +16,14 @@ from kvtune.cli.listing import listing
 from kvtune.cli.recommend import recommend
 from kvtune.cli.replay import replay
 from kvtune.cli.synth import synth
+from kvtune.cli.validate import validate
 from kvtune.errors import KvtuneError, MissingResourceError
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "analyze": analyze,
     "replay": replay,
     "recommend": recommend,
+    "validate": validate,
     "ingest": ingest,
     "synth": synth,
     "list": listing,

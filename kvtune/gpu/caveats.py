@@ -1,0 +1,38 @@
+"""What a validation didn't measure."""
+
+from collections.abc import Sequence
+
+from kvtune.gpu.arms import ArmRuns
+from kvtune.gpu.lower_tiers import FileTier
+from kvtune.gpu.options import Device, ValidateOptions
+from kvtune.records.common import Notice
+
+
+def replay_warnings(runs: Sequence[ArmRuns], options: ValidateOptions, device: str) -> list[Notice]:
+    cost, shape = runs[0].server.cost, runs[0].server.machine.shape
+    replica, messages = cost.replica, {}
+    if options.counts_work:
+        messages["times_are_counted"] = (
+            "These times are not a GPU's: they are the tokens and bytes that really ran, priced "
+            "by the cost model. They check the hits and the pages, not the speeds."
+        )
+    elif options.device is Device.CPU:
+        messages["times_are_cpu"] = (
+            "These times are not a GPU's: they are a CPU's, on a toy model. So is the verdict."
+        )
+    else:
+        messages["times_are_scaled"] = (
+            f"{shape.layers} of {replica.model.layers} layers ran, on 1 of {replica.tp} ranks, "
+            "with bf16 weights; times and copied bytes are scaled to the whole replica. "
+            "Communication between ranks and writes to lower tiers aren't timed."
+        )
+        if replica.gpu.name.lower() not in device.lower():
+            messages["other_gpu"] = f"The plan is for {replica.gpu.name}, but this is {device}."
+    tiers = [tier for run in runs for tier in run.server.memory.lower]
+    is_cached = any(isinstance(tier, FileTier) and not tier.bypasses_page_cache for tier in tiers)
+    if is_cached and not options.counts_work:
+        messages["ssd_from_page_cache"] = (
+            f"{options.ssd_folder} can't be read around the page cache, so SSD hits came from "
+            "memory. Name a folder on the SSD with --ssd-folder."
+        )
+    return [*cost.warnings(), *(Notice(code, text) for code, text in messages.items())]

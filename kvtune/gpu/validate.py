@@ -1,0 +1,182 @@
+"""`validate`: replay a plan and its rival through real pages, and judge what was measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from kvtune.advice.plans import Plan, Trials
+from kvtune.advice.stored_plan import plan_of, recommended_plan
+from kvtune.analysis.accounting import Accounting, share
+from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
+from kvtune.deployment.cost import CostModel
+from kvtune.errors import InputError
+from kvtune.gpu import clocks
+from kvtune.gpu.arms import ArmRuns, failed_checks, max_attention_error
+from kvtune.gpu.calibration import fit_calibration
+from kvtune.gpu.caveats import replay_warnings
+from kvtune.gpu.options import Device, ValidateOptions
+from kvtune.gpu.rig import Rig, open_device
+from kvtune.gpu.server import DECODE_STEPS, PREFILL_CHUNK_TOKENS, Server
+from kvtune.gpu.shape import real_shape, toy_shape
+from kvtune.gpu.verdict import gain_interval, verdict_of
+from kvtune.gpu.window import affordable_requests, choose_window
+from kvtune.policies.spec import PolicySpec
+from kvtune.records.calibration import Calibration
+from kvtune.records.choices import HitRule
+from kvtune.records.recommendation import Recommendation
+from kvtune.records.validation import Gain, Validation, Verdict
+from kvtune.replay.moves import record
+from kvtune.replay.sweep import Sweeper
+from kvtune.traces.trace import Trace
+
+_CPU_REQUESTS = 100
+
+
+@dataclass(frozen=True)
+class Validated:
+    report: Validation
+    calibrate: Callable[[], Calibration]
+
+
+def validate(
+    trace: Trace,
+    advice: Recommendation,
+    cost: CostModel,
+    options: ValidateOptions,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Validated:
+    _check_same_trace(trace, advice)
+    on_gpu, replica = options.device is Device.CUDA, cost.replica
+    shape = (real_shape if on_gpu else toy_shape)(replica, trace.block_tokens, options.layers)
+    device = open_device(options.device, replica.kv_dtype)
+    hit_rule, min_gain = _plan_settings(advice)
+    plans = _arms(advice)
+    trials = Trials(Accounting(trace, replica), cost, hit_rule, Sweeper())
+    trials.run(plans.values())
+    plan_s, other_s = (trials[plan].request_time_s for plan in plans.values())
+    layer_scale = replica.model.layers / shape.layers
+    requests = affordable_requests(other_s, layer_scale) if on_gpu else _CPU_REQUESTS
+    window = choose_window(plan_s, other_s, options.requests or requests, options.start_ratio)
+
+    recorded = [(plan, record(trials.simulation, plan.tiers, window)) for plan in plans.values()]
+    rig = Rig(shape, device, recorded, trace.unique_blocks, options.ssd_folder)
+    repeats = 1 if options.counts_work else options.repeats
+    with rig.allocate() as (machine, memories):
+        clock, is_prefix = _clock(options), hit_rule is HitRule.PREFIX
+        runs = [
+            ArmRuns(name, Server(trace, cost, *arm, machine, memory, clock, is_prefix))
+            for name, arm, memory in zip(plans, recorded, memories, strict=True)
+        ]
+        _take_turns(runs, repeats, len(window), on_progress)
+
+    first, second = arms = [
+        run.summary(float(time_s[window.start : window.stop].sum()))
+        for run, time_s in zip(runs, (plan_s, other_s), strict=True)
+    ]
+    gain = Gain(
+        share(other_s.sum() - plan_s.sum(), other_s.sum()),
+        share(second.predicted_time_s - first.predicted_time_s, second.predicted_time_s),
+        *gain_interval(first.repeat_times_s, second.repeat_times_s),
+    )
+    # Keeping the default claims only that no rival is better by the minimum gain.
+    claimed = 0.0 if "default" in plans else -min_gain
+    failures = failed_checks(runs)
+    device_name = torch.cuda.get_device_name() if on_gpu else "cpu"
+    settings = {
+        "hit_rule": hit_rule,
+        "clock": "work" if options.counts_work else "time",
+        "first_request": window.start,
+        "requests": len(window),
+        "repeats": repeats,
+        "claimed_gain_ratio": claimed,
+        "layer_scale": layer_scale,
+        "prefill_chunk_tokens": PREFILL_CHUNK_TOKENS,
+        "decode_steps": DECODE_STEPS,
+    }
+    settings |= replica.settings() | cost.settings() | shape.settings()
+    report = Validation(
+        command="validate",
+        settings=base_settings(trials.accounting) | settings,
+        warnings=base_warnings(trials.accounting) + replay_warnings(runs, options, device_name),
+        trace=trace.summary(),
+        model=model_summary(trials.accounting),
+        device=device_name,
+        verdict=Verdict.REFUTED
+        if failures
+        else verdict_of(gain.low_ratio, gain.high_ratio, claimed),
+        gain=gain,
+        max_attention_error=max_attention_error(runs),
+        failed_checks=failures,
+        arms=arms,
+    )
+    is_real = on_gpu and not options.counts_work
+    return Validated(report, lambda: _calibration(runs, device_name, is_real))
+
+
+def _check_same_trace(trace: Trace, advice: Recommendation) -> None:
+    if advice.trace.fingerprint != trace.fingerprint:
+        raise InputError(
+            f"--plan was made for another trace ({advice.trace.requests:,} requests, fingerprint "
+            f"{advice.trace.fingerprint}; this one has {len(trace):,} and {trace.fingerprint}). "
+            "Give the same files and reading options, or run recommend on this trace."
+        )
+
+
+def _plan_settings(advice: Recommendation) -> tuple[HitRule, float]:
+    try:
+        return HitRule(advice.settings["hit_rule"]), float(advice.settings["min_gain"])
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            "--plan has no valid hit_rule or min_gain in its settings. Run recommend again."
+        ) from None
+
+
+def _arms(advice: Recommendation) -> dict[str, Plan]:
+    plan, default = recommended_plan(advice), plan_of(advice.default)
+    if plan != default:
+        return {"plan": plan, "default": default}
+    differing = (
+        other
+        for other in advice.alternatives
+        if other.prefill_time_s != advice.default.prefill_time_s
+    )
+    runner_up = next(differing, None)
+    fallback = default.changed(0, policy=PolicySpec.parse("fifo"))
+    return {"plan": plan, "runner-up": plan_of(runner_up) if runner_up else fallback}
+
+
+def _clock(options: ValidateOptions) -> clocks.Clock:
+    if options.counts_work:
+        return clocks.work_clock
+    return clocks.cuda_clock if options.device is Device.CUDA else clocks.wall_clock
+
+
+def _take_turns(
+    runs: Sequence[ArmRuns], repeats: int, requests: int, on_progress: Callable[[int, int], None]
+) -> None:
+    """Run a checked pass, which also warms the kernels, then timed ones in alternating order."""
+    done, total = 0, (1 + repeats) * len(runs) * requests
+
+    def on_request() -> None:
+        nonlocal done
+        done += 1
+        on_progress(done, total)
+
+    for run in runs:
+        run.checked.append(run.server.run(True, on_request))
+    for repeat in range(repeats):
+        for run in runs[:: -1 if repeat % 2 else 1]:
+            run.timed.append(run.server.run(False, on_request))
+
+
+def _calibration(runs: Sequence[ArmRuns], device_name: str, is_real: bool) -> Calibration:
+    passes = [each for run in runs for each in run.timed]
+    return fit_calibration(
+        runs[0].server.cost.replica,
+        device_name,
+        is_real,
+        [sample for each in passes for sample in each.prefills],
+        [sample for each in passes for sample in each.loads],
+        [sample for each in passes for sample in each.decodes],
+    )

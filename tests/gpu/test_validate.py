@@ -1,0 +1,192 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from kvtune.gpu import memory, rig
+from kvtune.gpu.verdict import gain_interval, verdict_of
+from kvtune.gpu.window import choose_window
+from kvtune.traces.store import write_store
+from kvtune.traces.synth.generate import generate
+
+SIZES = "--hbm 100blocks --dram 200blocks --ssd 500blocks --ssd-bandwidth 30GB/s"
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    path = tmp_path_factory.mktemp("validate") / "chat.parquet"
+    write_store(generate("chat", requests=400, block_tokens=256, requests_per_s=0.5), path)
+    return path
+
+
+@pytest.fixture
+def validate(kvtune, trace, tmp_path):
+    """Recommend, set the plan's tiers to `tiers` (policy and placement each), and validate."""
+
+    def run(tiers=(), *, recommend=f"--model llama-3.1-8b {SIZES}", options="--device cpu"):
+        plan = kvtune("recommend", trace, recommend, "--json").document
+        for tier, (policy, placement) in zip(plan["tiers"], tiers, strict=False):
+            tier.update(policy=policy, placement=placement)
+        path = tmp_path / "plan.json"
+        path.write_text(json.dumps(plan))
+        more = ("--requests 60 --json --ssd-folder", tmp_path, options)
+        return kvtune("validate", trace, "--plan", path, *more)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("tiers", "recommend"),
+    [
+        ([("lru", None), ("lru", "exclusive"), ("lru", "exclusive")], "--model llama-3.1-8b"),
+        ([("arc", None), ("s3fifo", "write-through"), ("lfu", "exclusive")], "--model gemma-3-27b"),
+        (
+            [("fifo", None), ("lfu", "exclusive"), ("s3fifo", "write-through")],
+            "--model gpt-oss-120b --tp 2 --kv-dtype fp8 --hit-rule any",
+        ),
+    ],
+)
+def test_the_pool_hits_what_the_simulator_does_in_every_tier(validate, tiers, recommend):
+    report = validate(tiers, recommend=f"{recommend} {SIZES}").document
+    assert report["failed_checks"] == []
+    assert report["max_attention_error"] < 1e-5
+    for arm in report["arms"]:
+        assert arm["measured_time_s"] == pytest.approx(arm["predicted_time_s"])
+        for tier in arm["tiers"]:
+            assert tier["measured_hit_tokens"] == tier["simulated_hit_tokens"] > 0
+    assert "times_are_counted" in [warning["code"] for warning in report["warnings"]]
+
+
+def test_prompts_larger_than_hbm_pass_through(validate):
+    sizes = "--hbm 3blocks --dram 9blocks --ssd 400blocks --ssd-bandwidth 30GB/s"
+    tiers = [("lru", None), ("lru", "exclusive"), ("lru", "exclusive")]
+    report = validate(tiers, recommend=f"--model llama-3.1-8b {sizes}").document
+    assert report["failed_checks"] == []
+    assert report["arms"][0]["tiers"][2]["measured_hit_tokens"] > 0
+
+
+def test_a_better_plan_is_confirmed(validate):
+    run = validate([("lru", None), ("lru", "exclusive"), ("lru", "exclusive")])
+    assert (run.code, run.document["verdict"]) == (0, "confirmed")
+
+
+def test_a_worse_policy_is_refuted(validate):
+    run = validate([("lfu", None), ("lfu", "write-through"), ("lfu", "write-through")])
+    assert (run.code, run.document["verdict"], run.document["failed_checks"]) == (1, "refuted", [])
+
+
+def test_a_default_plan_meets_the_runner_up(validate):
+    run = validate(recommend="--model llama-3.1-8b --hbm 1Gtokens")
+    assert [arm["name"] for arm in run.document["arms"]] == ["plan", "runner-up"]
+    assert run.code == 0
+
+
+def spoil_first_hit(monkeypatch, spoil):
+    look_up = memory.Memory.look_up
+
+    def spoiling_look_up(self, prompt, *rest):
+        source = look_up(self, prompt, *rest)
+        for block in prompt[source == 0][:1]:
+            spoil(self.pool.pages, self.pool.page_of[block], self.pool.page_of[prompt[source == 0]])
+        return source
+
+    monkeypatch.setattr(memory.Memory, "look_up", spoiling_look_up)
+
+
+def test_a_stale_page_fails_validation(validate, monkeypatch):
+    spoil_first_hit(
+        monkeypatch, lambda pages, page, hit: pages.rows[page].copy_(pages.rows[hit[-1]])
+    )
+    run = validate()
+    assert (run.code, run.document["verdict"]) == (1, "refuted")
+    assert run.document["arms"][0]["stale_pages"] > 0
+
+
+def test_wrong_contents_under_the_right_tag_fail_validation(validate, monkeypatch):
+    spoil_first_hit(monkeypatch, lambda pages, page, hit: pages.kv[page].zero_())
+    run = validate()
+    assert (run.code, run.document["arms"][0]["stale_pages"]) == (1, 0)
+    assert "dense reference" in run.document["failed_checks"][0]
+
+
+def test_a_pool_that_loses_a_block_disagrees_with_the_simulator(validate, monkeypatch):
+    monkeypatch.setattr(memory.LowerTier, "holds", lambda self, blocks: blocks < 0)
+    assert any("hits differ" in check for check in validate().document["failed_checks"])
+
+
+def test_counted_work_calibrates_to_the_rates_that_priced_it(validate, kvtune, trace, tmp_path):
+    path = tmp_path / "calibration.json"
+    recommend = f"--model llama-3.1-8b {SIZES}"
+    validate(
+        recommend=f"{recommend} --utilization 0.25",
+        options=f"--device cpu --write-calibration {path}",
+    )
+    settings = kvtune("recommend", trace, recommend, "--json --calibration", path).document[
+        "settings"
+    ]
+    assert settings["weight_flops_per_s"] == pytest.approx(0.25 * 989e12)
+    assert settings["attention_flops_per_s"] == pytest.approx(0.25 * 989e12)
+
+
+def test_wall_time_is_repeated_and_labelled(validate):
+    report = validate(options="--device cpu --clock time --repeats 2 --requests 5").document
+    assert [len(arm["repeat_times_s"]) for arm in report["arms"]] == [2, 2]
+    assert "times_are_cpu" in [warning["code"] for warning in report["warnings"]]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_no_gpu_is_exit_3(validate):
+    run = validate(options="--device cuda")
+    assert run.code == 3
+    assert "--device cpu" in run.err
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_checks_hold_on_a_gpu(validate):
+    report = validate(options="--device cuda").document
+    assert report["failed_checks"] == []
+    assert report["max_attention_error"] < 1e-2
+
+
+def test_no_torch_is_exit_3(validate, monkeypatch):
+    monkeypatch.setattr("kvtune.cli.validate.find_spec", lambda name: None)
+    run = validate()
+    assert run.code == 3
+    assert "[gpu]" in run.err
+
+
+def test_a_pool_that_does_not_fit_is_refused_before_it_is_allocated(validate, monkeypatch):
+    monkeypatch.setattr(rig, "available_host_bytes", lambda: 1000)
+    monkeypatch.setattr(rig, "PagePool", None)
+    run = validate()
+    assert run.code == 3
+    assert "host memory" in run.err
+
+
+def test_latent_attention_is_refused_by_name(validate):
+    run = validate(recommend="--model deepseek-v3 --hbm 100blocks")
+    assert run.code == 2
+    assert "deepseek-v3 uses latent attention" in run.err
+
+
+def test_a_plan_for_another_trace_is_refused(validate, kvtune, letters, tmp_path):
+    validate(options="--device cpu --requests 1")
+    run = kvtune("validate", letters("AB"), "--device cpu --plan", tmp_path / "plan.json")
+    assert run.code == 2
+    assert "another trace" in run.err
+
+
+def test_the_interval_is_students():
+    """Gains of 0.1, 0.2 and 0.3 have a deviation of 0.1, and 4.303 x 0.1 / sqrt(3) is 0.2484."""
+    interval = gain_interval([9, 8, 7], [10, 10, 10])
+    assert interval == pytest.approx((0.2, -0.0484, 0.4484), abs=1e-4)
+    assert verdict_of(*interval[1:], claimed_ratio=0) == "inconclusive"
+    assert verdict_of(*interval[1:], claimed_ratio=-0.05) == "confirmed"
+
+
+def test_the_default_window_is_typical_and_past_the_warm_up():
+    other_s = np.full(10, 4.0)
+    plan_s = np.array([3, 3, 4, 4, 3, 3, 2, 2, 4, 2.0])
+    assert choose_window(plan_s, other_s, 2, None) == range(4, 6)
+    assert choose_window(plan_s, other_s, 5, 0.8) == range(8, 10)
