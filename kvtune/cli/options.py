@@ -97,6 +97,8 @@ class TraceOptions:
         if str(output) == "-":
             raise InputError(f"{flag} can't go to standard output. Name a file.")
         written = output.resolve()
+        if not written.parent.is_dir():
+            raise InputError(f"{flag} {output}: its folder doesn't exist. Create it first.")
         read = {Path(trace).resolve() for trace in self.traces}
         if written in read or (written.parent in read and written.exists()):
             raise InputError(f"{output}: is among the traces being read. Write to another file.")

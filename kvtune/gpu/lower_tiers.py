@@ -1,12 +1,14 @@
 """DRAM as pinned host memory and SSD as a file."""
 
+import errno
 import mmap
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -96,29 +98,28 @@ class FileTier(LowerTier):
 
     def fetch(self, chunks: Sequence[range]) -> list[Tensor]:
         targets = self._targets(chunks)
-
-        def read(chunk: range, target: Tensor) -> int:
-            return os.preadv(
-                self._file.fileno(), [target.numpy().data], chunk.start * self.row_bytes
-            )
-
-        list(self._readers.map(read, chunks, targets))
+        list(self._readers.map(partial(self._transfer, os.preadv), chunks, targets))
         return targets
 
     def write(self, blocks: Int64s, pages: Tensor) -> None:
         self._buffer[: len(blocks), : self.page_bytes] = pages
         chunks = self.chunks_of(blocks, len(blocks))
         for chunk, source in zip(chunks, self._targets(chunks), strict=True):
-            offset = chunk.start * self.row_bytes
-            try:
-                written = os.pwritev(self._file.fileno(), [source.numpy().data], offset)
-            except OSError:
-                written = 0
-            if written < source.numel():
-                raise MissingResourceError(
-                    "the file that stands for the SSD can't be written. "
-                    "Free some space, or name another --ssd-folder."
-                )
+            self._transfer(os.pwritev, chunk, source)
+
+    def _transfer(self, move: Callable[..., int], chunk: range, rows: Tensor) -> None:
+        rest, offset = rows.flatten().numpy().data, chunk.start * self.row_bytes
+        try:
+            while rest:
+                moved = move(self._file.fileno(), [rest], offset)
+                if not moved:
+                    raise OSError(errno.EIO, "it ends early")
+                rest, offset = rest[moved:], offset + moved
+        except OSError as error:
+            raise MissingResourceError(
+                f"the file that stands for the SSD failed: {error.strerror}. "
+                "Free some space, or name another --ssd-folder."
+            ) from None
 
     def close(self) -> None:
         self._readers.shutdown()

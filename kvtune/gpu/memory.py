@@ -13,7 +13,12 @@ from kvtune.replay.moves import Moves, Recording
 from kvtune.traces.tree import Int64s
 
 MISSED = -1
-BATCH_PAGES = 256  # bounds the temporary memory of bulk copies
+_BATCH_BYTES = 2**27
+
+
+def batch_pages(page_bytes: int) -> int:
+    """The pages of one bulk copy, whose temporaries take several times their size."""
+    return max(_BATCH_BYTES // page_bytes, 1)
 
 
 class Memory:
@@ -30,13 +35,13 @@ class Memory:
         pool.clear()
         pool.page_of[in_pool] = pool.allocate(len(in_pool))
         hits = [recording.hit_blocks(level) for level in range(1 + len(self.lower))]
-        for blocks in _batches(np.intersect1d(in_pool, np.concatenate(hits))):
+        for blocks in self._batches(np.intersect1d(in_pool, np.concatenate(hits))):
             pages = self._contents.of_pages(pool.indexes(blocks))
             pool.pages.rows[pool.indexes(pool.page_of[blocks])] = pages
         for tier, held in zip(self.lower, in_lower, strict=True):
             tier.held.fill(False)
             tier.held[held] = True
-            for blocks in _batches(tier.stored):
+            for blocks in self._batches(tier.stored):
                 pages = self._contents.of_pages(pool.indexes(blocks))
                 pages[pool.indexes(np.flatnonzero(~tier.holds(blocks)))] = 0
                 tier.write(blocks, pages)
@@ -55,19 +60,20 @@ class Memory:
 
     def prepare_load(
         self, tier: LowerTier, blocks: Int64s, pages: Int64s, chunk_pages: int
-    ) -> tuple[Callable[[], None], int]:
-        """Return the copy of `blocks` into `pages` of the pool, and the chunks that it takes."""
+    ) -> tuple[Callable[[], None], Callable[[], None], int]:
+        """Return the read of `blocks` into host memory, their copy into `pages`, and its chunks."""
         chunks = tier.chunks_of(blocks, chunk_pages)
         rows, targets = self.pool.pages.rows.view(torch.int64), self.pool.indexes(pages)
         landed = self.pool.pages.rows.new_empty(len(blocks), tier.row_bytes)
         landings = landed.split([len(chunk) for chunk in chunks])
+        on_host: list[Tensor] = []
 
-        def load() -> None:
-            for landing, chunk in zip(landings, tier.fetch(chunks), strict=True):
+        def copy() -> None:
+            for landing, chunk in zip(landings, on_host, strict=True):
                 landing.copy_(chunk, non_blocking=True)
             rows[targets] = landed[:, : tier.page_bytes].view(torch.int64)
 
-        return load, len(chunks)
+        return lambda: on_host.extend(tier.fetch(chunks)), copy, len(chunks)
 
     def apply(self, moves: Sequence[Moves], running: dict[int, int]) -> None:
         """Carry out `moves`. `running` has the pages of the request that aren't cached, by block.
@@ -76,7 +82,7 @@ class Memory:
         """
         for level in range(len(self.lower), 0, -1):
             tier = self.lower[level - 1]
-            for blocks in _batches(np.intersect1d(moves[level].admitted, tier.stored)):
+            for blocks in self._batches(np.intersect1d(moves[level].admitted, tier.stored)):
                 tier.write(blocks, self._newest_copy(blocks, level, running))
             tier.held[moves[level].admitted] = True
             tier.held[moves[level].dropped] = False
@@ -96,6 +102,6 @@ class Memory:
                 copies[pool.indexes(found)] = tier.read(blocks[found]).to(pool.device)
         return copies
 
-
-def _batches(blocks: Int64s) -> Iterator[Int64s]:
-    return (blocks[start : start + BATCH_PAGES] for start in range(0, len(blocks), BATCH_PAGES))
+    def _batches(self, blocks: Int64s) -> Iterator[Int64s]:
+        size = batch_pages(self.pool.pages.rows.shape[1])
+        return (blocks[start : start + size] for start in range(0, len(blocks), size))

@@ -53,7 +53,8 @@ class Contents:
         """Return [tokens, layers, K or V, heads, head size]."""
         first, second, third = (basis[token_ids % len(basis), layers] for basis in self._bases)
         kv_dtype: torch.dtype = getattr(torch, self._shape.kv_dtype)
-        return (first + second + third).to(kv_dtype)
+        kv: Tensor = first.add_(second).add_(third).to(kv_dtype)
+        return kv
 
     def of_pages(self, identities: Tensor) -> Tensor:
         """Return whole tagged pages, as rows of bytes."""

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,7 @@ from kvtune.advice.plans import Plan
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.gpu.decoder import Decoder, layer_weights
 from kvtune.gpu.lower_tiers import FileTier, HostTier, LowerTier, file_row_bytes
-from kvtune.gpu.memory import BATCH_PAGES, Memory
+from kvtune.gpu.memory import Memory, batch_pages
 from kvtune.gpu.pages import Contents, page_bytes
 from kvtune.gpu.pool import PagePool
 from kvtune.gpu.sequence import Machine
@@ -78,14 +78,18 @@ class Rig:
     def _tier(self, name: str, recording: Recording, stack: ExitStack) -> LowerTier:
         common = (_stored_blocks(recording), self.unique_blocks, page_bytes(self.shape))
         pinned = self.device.type == "cuda"
-        if name != "ssd":
-            return HostTier(*common, pinned)
         try:
+            if name != "ssd":
+                return HostTier(*common, pinned)
             tier = FileTier(*common, pinned, self.ssd_folder, self._buffer_pages)
         except OSError as error:
             raise InputError(
                 f"--ssd-folder {self.ssd_folder}: {error.strerror}. Name a folder on the SSD."
             ) from None
+        except RuntimeError as error:
+            raise MissingResourceError(
+                "host memory for the lower tiers was refused. Use fewer --requests."
+            ) from error
         stack.callback(tier.close)
         return tier
 
@@ -95,7 +99,7 @@ class Rig:
 
     @property
     def _buffer_pages(self) -> int:
-        return max(self._longest_prompt_pages, BATCH_PAGES)
+        return max(self._longest_prompt_pages, batch_pages(page_bytes(self.shape)))
 
     @property
     def _pool_pages(self) -> int:
@@ -109,8 +113,8 @@ class Rig:
         host_bytes = disk_bytes = 0
         for plan, recording in self.arms:
             stored = len(_stored_blocks(recording))
-            host_bytes += stored * page * ("dram" in plan.names)
-            host_bytes += self._buffer_pages * file_row_bytes(page) * ("ssd" in plan.names)
+            host_bytes += _pinned(stored * page) * ("dram" in plan.names)
+            host_bytes += _pinned(self._buffer_pages * file_row_bytes(page)) * ("ssd" in plan.names)
             disk_bytes += stored * file_row_bytes(page) * ("ssd" in plan.names)
         if self.device.type == "cuda":
             free_bytes = torch.cuda.mem_get_info()[0]
@@ -118,16 +122,24 @@ class Rig:
         else:
             host_bytes += device_bytes
         _require("host memory", host_bytes, available_host_bytes(), "--requests or --layers")
-        if disk_bytes and self.ssd_folder.is_dir():
+        if disk_bytes:
             free_bytes = shutil.disk_usage(self.ssd_folder).free
             _require(f"space in {self.ssd_folder}", disk_bytes, free_bytes, "--requests")
 
 
 def available_host_bytes() -> int:
-    meminfo = Path("/proc/meminfo")
-    if meminfo.exists():
-        return int(meminfo.read_text().partition("MemAvailable:")[2].split()[0]) * 1024
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        meminfo = Path("/proc/meminfo").read_text()
+        limits.append(int(meminfo.partition("MemAvailable:")[2].split()[0]) * 1024)
+    with suppress(OSError, ValueError):  # a container's limit, or the word "max"
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def _pinned(size_bytes: int) -> int:
+    """torch rounds pinned memory up to a power of two."""
+    return 1 << size_bytes.bit_length()
 
 
 def _stored_blocks(recording: Recording) -> Int64s:

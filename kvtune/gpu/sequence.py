@@ -61,9 +61,8 @@ class RunningRequest:
             pages.words[page, layer, :, offset] = new_kv[:, layer]
             common = (queries, pages.kv[:, layer, 0], pages.kv[:, layer, 1], self._block_table)
             window = shape.windows_tokens[layer]
-            output: Tensor
             if is_decode:
-                output = machine.attention.paged_decode(
+                output: Tensor = machine.attention.paged_decode(
                     *common, context, max_context_tokens=stop, window_tokens=window
                 )
             else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from kvtune.advice.plans import Plan
 from kvtune.deployment.cost import CostModel
@@ -21,6 +22,7 @@ DECODE_STEPS = 2
 PRIVATE_PAGES = 1 + DECODE_STEPS  # enough for the partial block and the output, at any page size
 
 _LAUNCHES_PER_LAYER = 30
+_ALL_NAN = -1  # all bits set, in every float format
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Server:
         table = np.empty_like(identities)
         table[source == 0] = pool.page_of[identities[source == 0]]
         table[source != 0] = pool.allocate(int(np.count_nonzero(source)))
+        if checks_attention:  # or an earlier pass's bytes could stand in for a missed write
+            pool.pages.rows.view(torch.int64)[pool.indexes(table[source != 0])] = _ALL_NAN
         computed = source == MISSED
         pool.pages.tags[pool.indexes(table[computed])] = pool.indexes(identities[computed])
 
@@ -96,14 +100,16 @@ class Server:
     def _load(self, level: int, blocks: Int64s, pages: Int64s) -> LoadSample:
         name, tier = self.plan.names[level], self.memory.lower[level - 1]
         replica, block_tokens = self.cost.replica, self.trace.block_tokens
-        chunk_pages = max(self.cost.links[name].chunk_tokens // block_tokens, 1)
-        load, chunks = self.memory.prepare_load(tier, blocks, pages, chunk_pages)
         tokens = len(blocks) * block_tokens
-        # Each rank has its own host link, but they all share the SSD.
-        links = 1 if name == "ssd" else replica.tp
-        scale = block_tokens * replica.kv_bytes_per_token / links / tier.row_bytes
-        work = Work(load, scale, self.cost.load_time_s(name, tokens), chunks * (name != "ssd"))
-        return LoadSample(name, tokens, self.clock(work))
+        priced_s = self.cost.load_time_s(name, tokens)
+        scale = block_tokens * replica.kv_bytes_per_token / replica.tp / tier.row_bytes
+        # Our pages have few layers, so a chunk of the true size in bytes takes more of them.
+        chunk_pages = max(round(self.cost.links[name].chunk_tokens / block_tokens * scale), 1)
+        read, copy, chunks = self.memory.prepare_load(tier, blocks, pages, chunk_pages)
+        # All ranks share the SSD, and each has its own host link. An engine overlaps the two.
+        read_s = self.clock(Work(read, scale * replica.tp * (name == "ssd"), priced_s, 0))
+        copy_s = self.clock(Work(copy, scale, priced_s, chunks + 2))
+        return LoadSample(name, tokens, max(read_s, copy_s))
 
     def _segments(self, computed: np.ndarray, input_tokens: int) -> list[tuple[int, int]]:
         """Return each unbroken stretch of prompt tokens that has to be computed."""

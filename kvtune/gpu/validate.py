@@ -19,7 +19,7 @@ from kvtune.gpu.options import Device, ValidateOptions
 from kvtune.gpu.rig import Rig, open_device
 from kvtune.gpu.server import DECODE_STEPS, PREFILL_CHUNK_TOKENS, Server
 from kvtune.gpu.shape import real_shape, toy_shape
-from kvtune.gpu.verdict import gain_interval, verdict_of
+from kvtune.gpu.verdict import gain_interval, gain_warnings, verdict_of
 from kvtune.gpu.window import affordable_requests, choose_window
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.calibration import Calibration
@@ -98,13 +98,13 @@ def validate(
     report = Validation(
         command="validate",
         settings=base_settings(trials.accounting) | settings,
-        warnings=base_warnings(trials.accounting) + replay_warnings(runs, options, device_name),
+        warnings=base_warnings(trials.accounting)
+        + replay_warnings(runs, options, device_name)
+        + gain_warnings(gain),
         trace=trace.summary(),
         model=model_summary(trials.accounting),
         device=device_name,
-        verdict=Verdict.REFUTED
-        if failures
-        else verdict_of(gain.low_ratio, gain.high_ratio, claimed),
+        verdict=Verdict.REFUTED if failures else verdict_of(gain, claimed),
         gain=gain,
         max_attention_error=max_attention_error(runs),
         failed_checks=failures,

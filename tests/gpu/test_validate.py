@@ -7,6 +7,7 @@ import torch
 from kvtune.gpu import memory, rig
 from kvtune.gpu.verdict import gain_interval, verdict_of
 from kvtune.gpu.window import choose_window
+from kvtune.records.validation import Gain
 from kvtune.traces.store import write_store
 from kvtune.traces.synth.generate import generate
 
@@ -181,8 +182,13 @@ def test_the_interval_is_students():
     """Gains of 0.1, 0.2 and 0.3 have a deviation of 0.1, and 4.303 x 0.1 / sqrt(3) is 0.2484."""
     interval = gain_interval([9, 8, 7], [10, 10, 10])
     assert interval == pytest.approx((0.2, -0.0484, 0.4484), abs=1e-4)
-    assert verdict_of(*interval[1:], claimed_ratio=0) == "inconclusive"
-    assert verdict_of(*interval[1:], claimed_ratio=-0.05) == "confirmed"
+    assert verdict_of(Gain(0.2, 0.2, *interval), claimed_ratio=0) == "inconclusive"
+    assert verdict_of(Gain(0.2, 0.2, *interval), claimed_ratio=-0.05) == "confirmed"
+
+
+def test_a_loss_that_the_simulator_foresaw_for_the_window_refutes_nothing():
+    assert verdict_of(Gain(0.2, -0.1, -0.1, -0.11, -0.09), claimed_ratio=0) == "inconclusive"
+    assert verdict_of(Gain(0.2, 0.2, -0.1, -0.11, -0.09), claimed_ratio=0) == "refuted"
 
 
 def test_the_default_window_is_typical_and_past_the_warm_up():

@@ -1,0 +1,73 @@
+"""Tile sizes by card and head size. `benchmarks/gpu.py --tune` times the alternatives."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+HEAD_SIZES = (64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Card:
+    multiprocessors: int
+    shared_bytes: int  # the most that one program may take
+    capability: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class PrefillTiles:
+    query_rows: int
+    key_tokens: int
+    warps: int
+    stages: int
+
+
+@dataclass(frozen=True)
+class DecodeTiles:
+    key_tokens: int
+    warps: int
+    stages: int
+    programs_per_multiprocessor: int
+
+
+H100 = Card(multiprocessors=132, shared_bytes=227 * 1024, capability=(9, 0))
+
+_LARGE_PREFILL = {
+    64: PrefillTiles(128, 64, 4, 3),
+    128: PrefillTiles(128, 128, 8, 3),
+    256: PrefillTiles(128, 64, 8, 3),
+}
+_SMALL_PREFILL = {
+    64: PrefillTiles(128, 64, 8, 3),
+    128: PrefillTiles(128, 32, 8, 3),
+    256: PrefillTiles(64, 32, 8, 2),
+}
+_LARGE_DECODE = {
+    64: DecodeTiles(128, 4, 3, 4),
+    128: DecodeTiles(64, 4, 3, 4),
+    256: DecodeTiles(32, 4, 3, 4),
+}
+_SMALL_DECODE = {
+    64: DecodeTiles(128, 4, 3, 2),
+    128: DecodeTiles(64, 4, 3, 2),
+    256: DecodeTiles(32, 4, 3, 2),
+}
+
+
+@cache
+def card_of(device: torch.device) -> Card:
+    """Off a GPU this is an H100, so that the interpreter runs the same tiles and splits."""
+    if device.type != "cuda":
+        return H100
+    card = torch.cuda.get_device_properties(device)
+    capability = card.major, card.minor
+    return Card(card.multi_processor_count, card.shared_memory_per_block_optin, capability)
+
+
+def prefill_tiles(card: Card, head_size: int) -> PrefillTiles:
+    return (_LARGE_PREFILL if card.shared_bytes >= H100.shared_bytes else _SMALL_PREFILL)[head_size]
+
+
+def decode_tiles(card: Card, head_size: int) -> DecodeTiles:
+    return (_LARGE_DECODE if card.shared_bytes >= H100.shared_bytes else _SMALL_DECODE)[head_size]
