@@ -43,7 +43,7 @@ def launch_decode(
         block_table.stride(0), window_tokens or 0, *q.stride()[:2], *k_pages.stride()[:3],
         score_scale(head_size), kv_heads, group, head_size, page_tokens,
         max(triton.next_power_of_2(group), _SMALLEST_DOT_ROWS), tiles.key_tokens,
-        num_warps=tiles.warps, num_stages=tiles.stages,
+        num_warps=tiles.warps, num_stages=tiles.stages, maxnreg=tiles.registers_per_thread,
     )  # fmt: skip
     # Even a single split is merged: otherwise a long context would bring on a compilation.
     output = q.new_empty(q.shape)

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 
 HEAD_SIZES = (64, 128, 256)
+
+_THREADS_PER_WARP = 32
+_REGISTERS_PER_MULTIPROCESSOR = 65536
+_MOST_REGISTERS_PER_THREAD = 255
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class DecodeTiles:
     warps: int
     stages: int
     programs_per_multiprocessor: int
+
+    @property
+    def registers_per_thread(self) -> int:
+        """The most that still lets that many programs run side by side."""
+        threads = self.programs_per_multiprocessor * self.warps * _THREADS_PER_WARP
+        return min(_REGISTERS_PER_MULTIPROCESSOR // threads, _MOST_REGISTERS_PER_THREAD)
 
 
 H100 = Card(multiprocessors=132, shared_bytes=227 * 1024, capability=(9, 0))
@@ -60,7 +71,7 @@ def card_of(device: torch.device) -> Card:
     """Off a GPU this is an H100, so that the interpreter runs the same tiles and splits."""
     if device.type != "cuda":
         return H100
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)
     capability = card.major, card.minor
     return Card(card.multi_processor_count, card.shared_memory_per_block_optin, capability)
 
