@@ -1,0 +1,1 @@
+"""Policies that were published for prefix caches."""
