@@ -39,6 +39,16 @@ LIBCACHESIM_CLASSES = {
     "lfu": "LFU",
     "arc": "ARC",
     "s3fifo": "S3FIFO",
+    "clock": "Clock",
+    "sieve": "Sieve",
+    "slru": "SLRU",
+    "twoq": "TwoQ",
+    "lirs": "LIRS",
+    "wtinylfu": "WTinyLFU",
+    "lecar": "LeCaR",
+    "lhd": "LHD",
+    "gdsf": "GDSF",
+    "random": "Random",
 }
 RUN_LEVEL_POLICIES = ("lru", "belady")
 

@@ -7,7 +7,10 @@ from tests.support.replays import hits, squared_cost, tier
 from tests.support.shared_data import golden_rows, shared_trace
 
 # How far a policy may be from libcachesim, as a share of its hits.
-TOLERANCES = {"lru": 0, "fifo": 0, "lfu": 0, "arc": 0, "belady": 0, "s3fifo": 0.01}
+EXACT = ("lru", "fifo", "lfu", "arc", "belady", "clock", "sieve", "slru", "twoq")
+TOLERANCES = {**dict.fromkeys(EXACT, 0), "s3fifo": 0.01, "gdsf": 0.01, "lirs": 0.02, "lecar": 0.05}
+# libcachesim's scores well under a textbook one with ageing, so its rows are a floor.
+NO_WORSE = ("wtinylfu",)
 
 
 def test_every_row_of_the_ideal_hits(shared):
@@ -25,15 +28,28 @@ def test_every_row_of_the_ideal_hits(shared):
         assert dict(zip(expected, found, strict=True)) == expected, name
 
 
-@pytest.mark.parametrize(("policy", "tolerance"), TOLERANCES.items())
-def test_single_blocks_hit_as_in_libcachesim(shared, policy, tolerance):
+def hits_beside_libcachesim(shared, policy):
+    """Return our hits and libcachesim's at each capacity that it was run with."""
     rows = [row for row in golden_rows(shared, "libcachesim_hits") if row["policy"] == policy]
     assert rows
-    for row in rows:
-        found = sum(hits(shared_trace(shared, "zipf"), policy, int(row["capacity_blocks"])))
-        assert abs(found - int(row["hits"])) <= tolerance * int(row["hits"]), row
+    trace = shared_trace(shared, "zipf")
+    return [
+        (sum(hits(trace, policy, int(row["capacity_blocks"]))), int(row["hits"])) for row in rows
+    ]
+
+
+@pytest.mark.parametrize(("policy", "tolerance"), TOLERANCES.items())
+def test_single_blocks_hit_as_in_libcachesim(shared, policy, tolerance):
+    for found, expected in hits_beside_libcachesim(shared, policy):
+        assert abs(found - expected) <= tolerance * expected
+
+
+@pytest.mark.parametrize("policy", NO_WORSE)
+def test_single_blocks_hit_no_less_than_in_libcachesim(shared, policy):
+    for found, floor in hits_beside_libcachesim(shared, policy):
+        assert found >= floor
 
 
 def test_every_policy_that_libcachesim_has_is_compared(shared):
     measured = {row["policy"] for row in golden_rows(shared, "libcachesim_hits")}
-    assert measured & set(POLICIES) == set(TOLERANCES)
+    assert measured & set(POLICIES) == {*TOLERANCES, *NO_WORSE}

@@ -1,6 +1,7 @@
 """The base of policies that order single blocks, as their papers do."""
 
 from kvtune.native.bits import bits_between, highest_stretch, lowest_stretch
+from kvtune.native.structs import Row
 from kvtune.policies.core.interface import NONE, Moment, Policy, Setup
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.slots import (
@@ -85,14 +86,14 @@ class BlockPolicy(Policy):
     def evict(self, blocks: int, now: Moment, evicted: Spans) -> None:
         self.before_evictions()
         lowest = end = 0  # the latest victims; they are dropped together, being neighbours
-        for _ in range(blocks):
-            victim = self.take_victim(now)
-            if victim < 0:
+        while blocks > 0:
+            first, last = self.take_victims(blocks, now)
+            if first < 0:
                 break
-            if victim + 1 != lowest or not self.slots.goes_on_after(victim):
+            if first + 1 != lowest or not self.slots.goes_on_after(first):
                 self.drop(lowest, end, evicted)
-                end = victim + 1
-            lowest = victim
+                end = first + 1
+            lowest, blocks = last, blocks - (first - last + 1)
         self.drop(lowest, end, evicted)
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
@@ -117,28 +118,48 @@ class BlockPolicy(Policy):
                 self.slots.unpin(self.slots.find_page(page_start), bits_within(span, page_start))
 
     def remove(self, spans: Spans, removed: Spans) -> None:
-        for span in spans.rows[: spans.size.spans]:
-            for page_start in pages_downward(span):
-                page = self.slots.find_page(page_start)
-                if page == NONE:
-                    continue
-                row = self.slots.pages[page]
-                idle = bits_within(span, page_start) & row.cached & ~row.pinned
-                while idle:
-                    lo, hi = highest_stretch(idle)
-                    idle -= bits_between(lo, hi)
-                    for slot in slots_downward(page, lo, hi):
-                        self.on_remove(slot)
-                    self.drop(page << PAGE_BITS | lo, (page << PAGE_BITS) + hi, removed)
+        # Spans that join up go as one, from the top, or the order would show where runs end.
+        rows, start = spans.rows[: spans.size.spans], 0
+        for stop in range(1, len(rows) + 1):
+            if stop == len(rows) or rows[stop].lo != rows[stop - 1].hi:
+                for span in rows[start:stop][::-1]:
+                    self.remove_span(span, removed)
+                start = stop
+
+    def remove_span(self, span: Row, removed: Spans) -> None:
+        for page_start in pages_downward(span):
+            page = self.slots.find_page(page_start)
+            if page == NONE:
+                continue
+            row = self.slots.pages[page]
+            idle = bits_within(span, page_start) & row.cached & ~row.pinned
+            while idle:
+                lo, hi = highest_stretch(idle)
+                idle -= bits_between(lo, hi)
+                for slot in slots_downward(page, lo, hi):
+                    self.on_remove(slot)
+                self.drop(page << PAGE_BITS | lo, (page << PAGE_BITS) + hi, removed)
 
     def on_hits(self, lowest: int, end: int, now: Moment) -> None:
         """Note hits on the slots [lowest, end). Override this where they can be taken together."""
         for slot in range(end - 1, lowest - 1, -1):
             self.on_hit(slot, now)
 
-    def insert(self, page: int, lo: int, hi: int, now: Moment) -> None:
-        for slot in slots_downward(page, lo, hi):
+    def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
+        """Enter the slots [lowest, end). Override this where they can be taken together."""
+        for slot in range(end - 1, lowest - 1, -1):
             self.on_insert(slot, now)
+
+    def take_victims(self, blocks: int, now: Moment) -> tuple[int, int]:
+        """Take up to `blocks` victims in falling slots, and return the first and the last.
+
+        An override must stay within `Slots.lowest_droppable`, and pick as it would one by one.
+        """
+        victim = self.take_victim(now)
+        return victim, victim
+
+    def insert(self, page: int, lo: int, hi: int, now: Moment) -> None:
+        self.on_inserts(page << PAGE_BITS | lo, (page << PAGE_BITS) + hi, now)
         row = self.slots.pages[page]
         row.cached |= bits_between(lo, hi)
         row.ghosts &= ~bits_between(lo, hi)
@@ -174,6 +195,18 @@ class QueuePolicy(BlockPolicy):
         if slot >= 0:
             self.queues.unlink(slot)
         return slot
+
+    def droppable_line(self, oldest: int, blocks: int) -> int:
+        """Return how far down up to `blocks` victims stand in line from the unpinned `oldest`."""
+        return self.queues.lowest_in_line(oldest, self.slots.lowest_droppable(oldest, blocks))
+
+    def take_line(self, oldest: int, blocks: int) -> tuple[int, int]:
+        """Unlink a `droppable_line` for `take_victims`. A negative `oldest` means no victim."""
+        if oldest < 0:
+            return NONE, NONE
+        newest = self.droppable_line(oldest, blocks)
+        self.queues.unlink_line(oldest, newest)
+        return oldest, newest
 
     def make_ghost(self, ghosts: int, slot: int) -> None:
         """Remember an unlinked victim in the queue `ghosts`."""

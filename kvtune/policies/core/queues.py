@@ -65,6 +65,23 @@ class Queues(Struct):
             item -= 1
         return item
 
+    def push_line(self, queue: int, oldest: int, newest: int) -> None:
+        """Push the items from `oldest` down to `newest`, which are in no queue."""
+        for item in range(newest, oldest + 1):
+            link = self.links[np.uint32(item)]  # unsigned, to skip the test for a negative index
+            link.older, link.newer, link.queue = item + 1, item - 1, queue
+        sentinel = self.links[-1 - queue]
+        self.links[oldest].older, self.links[newest].newer = sentinel.older, -1 - queue
+        self.links[sentinel.older].newer = oldest
+        sentinel.older = newest
+        self.lengths[queue] += oldest - newest + 1
+
+    def unlink_line(self, oldest: int, newest: int) -> None:
+        first, last = self.links[oldest], self.links[newest]
+        self.links[first.older].newer = last.newer
+        self.links[last.newer].older = first.older
+        self.lengths[first.queue] -= oldest - newest + 1
+
     def move_line(self, queue: int, oldest: int, newest: int) -> None:
         """Move the line of items from `oldest` down to `newest` to the new end of `queue`."""
         first, last, sentinel = self.links[oldest], self.links[newest], self.links[-1 - queue]

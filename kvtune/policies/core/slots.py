@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.native.bits import lowest_bit
+from kvtune.native.bits import bits_between, highest_bit, lowest_bit
 from kvtune.native.jit import helper
 from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
@@ -86,6 +86,10 @@ class Slots(Struct):
         """Make a ghost: a block that keeps its slot uncached, until it is forgotten or inserted."""
         self.pages[slot >> PAGE_BITS].ghosts |= bit_of(slot)
 
+    def remember_range(self, lowest: int, end: int) -> None:
+        """Make ghosts of the slots [lowest, end), which lie in one page."""
+        self.pages[lowest >> PAGE_BITS].ghosts |= bit_of(lowest) * bits_between(0, end - lowest)
+
     def forget(self, slot: int) -> None:
         self.pages[slot >> PAGE_BITS].ghosts &= ~bit_of(slot)
         self.free_if_unused(slot >> PAGE_BITS)
@@ -100,6 +104,14 @@ class Slots(Struct):
     def goes_on_after(self, slot: int) -> bool:
         """Whether the next slot, if it is in use, holds the next block of the same run."""
         return bool((slot + 1) & _OFFSET_MASK and self.run[slot] == self.run[slot + 1])
+
+    def lowest_droppable(self, slot: int, blocks: int) -> int:
+        """Go down from `slot` by up to `blocks` in all, short of a pin or another page or run."""
+        offset = slot & _OFFSET_MASK
+        pinned_below = self.pages[slot >> PAGE_BITS].pinned & bits_between(0, offset)
+        unpinned_below = offset - 1 - highest_bit(pinned_below)
+        run_below = self.block_in(slot) - int(self.tree.first_block[self.run[slot]])
+        return slot - min(blocks - 1, unpinned_below, run_below)
 
     def find_page(self, page_start: int) -> int:
         return int(self.page_of[page_start >> PAGE_BITS])
