@@ -1,9 +1,10 @@
 """A policy as users type it: `name` or `name:key=value:key=value`."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
 import msgspec
 
@@ -33,19 +34,21 @@ class PolicySpec:
         return cls(text, info, tuple(arguments.items()))
 
     def build(self, setup: Setup) -> Policy:
-        return _policy_class(self.info).build(setup, **dict(self.arguments))
+        return _builder(self.info)(setup, **dict(self.arguments))
 
 
 def parameters_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
-    """A policy's parameters are those of its `build` method, after the setup."""
-    _setup, *parameters = inspect.signature(_policy_class(info).build).parameters.values()
+    """A policy's parameters are those of the method that builds it, after the setup."""
+    _setup, *parameters = inspect.signature(_builder(info)).parameters.values()
     return {parameter.name: parameter for parameter in parameters}
 
 
-def _policy_class(info: PolicyInfo) -> type[Policy]:
+def _builder(info: PolicyInfo) -> Callable[..., Policy]:
+    """Prefer a class's own `build_variant`: it may return other classes, and isn't inherited."""
     module, _, name = info.source.partition(":")
     found: type[Policy] = getattr(import_module(f"kvtune.policies.{module}"), name)
-    return found
+    builder: Callable[..., Policy] = vars(found).get("build_variant", found.build)
+    return builder
 
 
 def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
@@ -55,9 +58,12 @@ def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
         raise InputError(f"policy {info.name} takes no parameters. Remove {':' + assignment!r}.")
     if key not in parameters:
         raise unknown_name(f"{info.name} parameter", key, parameters)
+    kind = parameters[key].annotation
+    if get_origin(kind) is Literal and value not in map(str, get_args(kind)):
+        raise unknown_name(f"{info.name} {key}", value, list(map(str, get_args(kind))))
     try:
         number_or_word = f"0{value}" if value.startswith(".") else value
-        return key, msgspec.convert(number_or_word, parameters[key].annotation, strict=False)
+        return key, msgspec.convert(number_or_word, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(
             f"policy {info.name}: {key} can't be {value!r} ({error}). "

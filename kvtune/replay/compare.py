@@ -12,6 +12,7 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.records.common import Notice
 from kvtune.records.replay import Replay, ReplayResult
+from kvtune.replay.lru_equivalent import LruEquivalent
 from kvtune.replay.simulation import Outcome, Simulation, TierSpec
 from kvtune.replay.sweep import Sweeper
 from kvtune.traces.tree import Int64s
@@ -40,9 +41,10 @@ def compare_policies(
     simulation = Simulation(trace, accounting.prefix_cost, hit_rule)
     outcomes = (sweeper or Sweeper()).run(simulation, [[spec] for spec in specs])
 
+    lru = LruEquivalent(accounting, first_request)
     results = []
     for spec, outcome in zip(specs, outcomes, strict=True):
-        results.append(_result(accounting, spec, outcome, first_request))
+        results.append(_result(accounting, spec, outcome, first_request, lru))
         if on_hits:
             hit_blocks = outcome.ledger.hit_blocks[0].astype("int64")
             on_hits(results[-1], hit_blocks * trace.block_tokens)
@@ -64,7 +66,7 @@ def compare_policies(
 
 
 def _result(
-    accounting: Accounting, spec: TierSpec, outcome: Outcome, first_request: int
+    accounting: Accounting, spec: TierSpec, outcome: Outcome, first_request: int, lru: LruEquivalent
 ) -> ReplayResult:
     ledger = outcome.ledger
     hit_blocks = int(ledger.hit_blocks[0, first_request:].sum(dtype="int64"))
@@ -75,6 +77,8 @@ def _result(
         policy=spec.policy.text,
         holes_per_request=float(ledger.holes[first_request:].mean()),
         evicted_blocks=outcome.evicted_blocks[0],
+        metadata_entries=outcome.metadata_entries[0],
+        lru_equivalent_blocks=lru.capacity_blocks(spec, hit_blocks, saved_cost),
         elapsed_s=outcome.elapsed_s,
     )
 

@@ -29,6 +29,7 @@ class Outcome:
     evicted_blocks: tuple[int, ...]  # by tier
     filled: tuple[bool, ...]
     elapsed_s: float
+    metadata_entries: tuple[int, ...]  # by tier, at the peak
 
 
 @dataclass(frozen=True)
@@ -81,4 +82,8 @@ class Simulation:
         elapsed_s = time.perf_counter() - started
         evicted_blocks = tuple(int(tier.cache.blocks.evicted) for tier in tiers)
         filled = tuple(bool(tier.cache.has_filled()) for tier in tiers)
-        return Outcome(hierarchy.ledger, evicted_blocks, filled, elapsed_s)
+        entries = tuple(
+            policy.peak_metadata_entries() or int(tier.cache.blocks.peak)
+            for policy, tier in zip(policies, tiers, strict=True)
+        )
+        return Outcome(hierarchy.ledger, evicted_blocks, filled, elapsed_s, entries)

@@ -12,8 +12,23 @@ from tests.support.reference_replay import as_lists
 from tests.support.replays import hits, replay
 from tests.support.traces import blocks_of, branching_prompts, capacities_for, trace_of
 
-ONLINE = [name for name, info in POLICIES.items() if not info.is_oracle]
-ADMITTING_ALL = [name for name, info in POLICIES.items() if info.admits_all]
+# Parameters that switch on other code. Small samples make the small caches here draw by chance.
+VARIANTS = [
+    "lru:probation=0.3",
+    "lru:granularity=chunk:chunk_tokens=48",
+    "lru:granularity=node",
+    "lru:granularity=node:probation=0.3",
+    "lru:granularity=conversation",
+    "lru:granularity=conversation:probation=0.3",
+    "random-compute:samples=3",
+    "random-compute:samples=3:probation=0.3",
+    "partial-node:samples=2:chunk_tokens=32",
+    "partial-node:samples=2:chunk_tokens=32:probation=0.3",
+    "belady-compute:samples=3",
+]
+EVERY = {text: POLICIES[text.partition(":")[0]] for text in [*POLICIES, *VARIANTS]}
+ONLINE = [name for name, info in EVERY.items() if not info.is_oracle]
+ADMITTING_ALL = [name for name, info in EVERY.items() if info.admits_all]
 SEEDS = range(6)
 
 
@@ -39,7 +54,7 @@ def part_of(blocks, rng):
     return rng.choice([blocks, blocks, blocks[start:stop], blocks[start :: rng.randint(2, 3)]])
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", EVERY)
 @pytest.mark.parametrize(("seed", "capacity"), [(0, 40), (1, 5), (5, 12)])
 def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
     rng, trace = random.Random(seed), drawn(seed)
@@ -64,7 +79,7 @@ def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
         missing = set(blocks) - shadow
         evicted, admitted = driver.use(blocks)
         leave(evicted, "evicted")
-        assert set(admitted) == missing if POLICIES[policy].admits_all else set(admitted) <= missing
+        assert set(admitted) == missing if EVERY[policy].admits_all else set(admitted) <= missing
         shadow.update(admitted)
         totals["admitted"] += len(admitted)
         assert len(shadow) <= capacity
@@ -80,7 +95,7 @@ def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
     counters = driver.cache.blocks
     assert counters.held == len(shadow)
     assert (counters.admitted, counters.evicted) == (totals["admitted"], totals["evicted"])
-    assert totals["evicted"] or not POLICIES[policy].admits_all
+    assert totals["evicted"] or not EVERY[policy].admits_all
 
     while uses:
         driver.release(uses.pop())
@@ -88,7 +103,7 @@ def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
     assert (fits, sorted(evicted), driver.match()) == (True, sorted(shadow), [])
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", EVERY)
 def test_matching_changes_nothing(policy):
     trace = drawn(1)
     watched, unwatched = Driver(trace, policy, 8), Driver(trace, policy, 8)
@@ -142,7 +157,7 @@ def test_only_an_oracle_picks_victims_by_later_requests(policy):
     assert unchanged == (policy in ONLINE)
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", EVERY)
 def test_a_second_replay_gives_the_same(policy):
     for seed in SEEDS:
         first, second = (as_lists(replay(drawn(seed), (policy, 12), rule="any")) for _ in range(2))

@@ -23,7 +23,11 @@ def test_every_default_can_be_typed(policy):
     [
         ("s3-fifo", r"unknown policy 's3-fifo'\. Did you mean 's3fifo'\? Choose from: .*lru"),
         ("", "unknown policy ''"),
-        ("lru:size=3", "lru takes no parameters. Remove ':size=3'"),
+        ("fifo:size=3", "fifo takes no parameters. Remove ':size=3'"),
+        ("lru:granularity=nodes", "unknown lru granularity 'nodes'. Did you mean 'node'"),
+        ("lru:probation=1", "probation can't be '1'"),
+        ("partial-node:chunk_tokens=0", "chunk_tokens can't be '0'"),
+        ("random-compute:samples=5000", "samples can't be '5000'"),
         ("s3fifo:smal=0.2", "unknown s3fifo parameter 'smal'. Did you mean 'small'"),
         ("s3fifo:", "unknown s3fifo parameter ''"),
         ("s3fifo:small", "small can't be ''.*like s3fifo:small=0.1"),

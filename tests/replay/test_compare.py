@@ -9,6 +9,7 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.replay.compare import compare_policies
 from kvtune.replay.sweep import Sweeper
+from kvtune.reports.pages.replay import replay_page
 from kvtune.units import parse_size
 from tests.support.traces import letters, trace_of
 
@@ -86,3 +87,36 @@ def test_a_model_gives_bytes_and_compute():
     assert (result.capacity_blocks, result.capacity_bytes) == (2, 2**30)
     assert result.compute_saved_ratio == pytest.approx(flops(4096) / flops(8192))
     assert compare(trace, "lru", "2blocks").results[0].compute_saved_ratio is None
+
+
+def lru_equivalents(report):
+    return [result.lru_equivalent_blocks for result in report.results]
+
+
+def test_lru_needs_more_memory_to_match_a_better_policy():
+    # LFU keeps A. LRU needs room for A and the four blocks in between.
+    report = compare(trace_of(letters("AAWXYZA")), "lru lfu fifo", "2blocks")
+    assert lru_equivalents(report) == [2, 5, 2]
+    table = replay_page(report).sections[-1].parts[0]
+    column = table.header.index("LRU needs")
+    assert [row[column] for row in table.rows] == ["", "+150%", "+0%"]
+
+
+def test_lru_needs_less_memory_to_match_a_worse_policy():
+    # LFU keeps A and B, and misses X and Y when they return. LRU hits A and B with one block.
+    assert lru_equivalents(compare(trace_of(letters("AABBXYXY")), "lfu", "3blocks")) == [1]
+
+
+def test_the_lru_equivalent_leaves_out_the_warm_up():
+    # LFU's only counted hit is the last A. The warm-up's hits on A must not stand in for it.
+    trace = trace_of(letters("AAAWXYZA"))
+    assert lru_equivalents(compare(trace, "lfu", "2blocks", warmup_ratio=0.5)) == [5]
+
+
+def test_with_a_model_the_lru_equivalent_follows_compute():
+    # Both hit one block at this size, LRU the cheap A and random-compute the costly B.
+    trace = trace_of(letters("AB X AB"), block_tokens=65536)
+    replica = Replica(load_model("llama-3.1-8b"), load_gpu("h100"))
+    report = compare(trace, "lru random-compute", "2blocks", replica, hit_rule=HitRule.ANY)
+    assert [result.hit_blocks for result in report.results] == [1, 1]
+    assert lru_equivalents(report) == [2, 3]

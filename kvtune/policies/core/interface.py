@@ -80,3 +80,7 @@ class Policy(Struct):
 
     def advance(self, now: Moment, evicted: Spans) -> None:
         """Note a request's arrival, whichever tier serves it, and report what expires."""
+
+    def peak_metadata_entries(self) -> int | None:
+        """Return the most entries held so far, or None if each block is one. Runs as Python."""
+        return None

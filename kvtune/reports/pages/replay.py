@@ -16,7 +16,24 @@ def replay_page(replay: Replay) -> Page:
     rules += f" The first {warmup_requests:,} requests aren't counted." if warmup_requests else ""
     answer = " ".join(_best(results, replay) for results in _ends(list(by_capacity.values())))
     sections = [Section("", [trace_sentence(replay) + rules])]
-    return Page(answer, [*sections, Section("Simulated results", [_table(by_capacity, replay)])])
+    results = Section("Simulated results", [_table(by_capacity, replay), *_legend(replay)])
+    return Page(answer, [*sections, results])
+
+
+def _legend(replay: Replay) -> list[str]:
+    goal = "save as much compute" if replay.model else "hit as much"
+    return [f"LRU needs: how much more memory LRU takes to {goal}."] if _has_rivals(replay) else []
+
+
+def _has_rivals(replay: Replay) -> bool:
+    return any(result.policy != "lru" for result in replay.results)
+
+
+def _lru_needs(result: ReplayResult) -> str:
+    if result.lru_equivalent_blocks is None:
+        return "no size"
+    more = result.lru_equivalent_blocks / result.capacity_blocks - 1
+    return f"{round(100 * more):+,}%"
 
 
 def _ends(groups: list[list[ReplayResult]]) -> list[list[ReplayResult]]:
@@ -42,6 +59,8 @@ def _is_oracle(result: ReplayResult) -> bool:
 
 def _table(by_capacity: dict[int, list[ReplayResult]], replay: Replay) -> Table:
     rows = []
+    has_rivals = _has_rivals(replay)
+    shows_entries = any("granularity" in result.policy for result in replay.results)
     for blocks, results in by_capacity.items():
         lru = next((result for result in results if result.policy == "lru"), None)
         for result in results:
@@ -55,6 +74,10 @@ def _table(by_capacity: dict[int, list[ReplayResult]], replay: Replay) -> Table:
                 row["vs lru"] = "" if result is lru else f"{points:+.1f} pt"
             if replay.model:
                 row["Compute saved"] = percent(result.compute_saved_ratio)
+            if has_rivals:
+                row["LRU needs"] = "" if result is lru else _lru_needs(result)
+            if shows_entries:
+                row["Entries"] = f"{result.metadata_entries:,}"
             if replay.settings["hit_rule"] == HitRule.ANY:
                 row["Holes"] = f"{result.holes_per_request:.2f}"
             rows.append(row)
