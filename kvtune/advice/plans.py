@@ -99,6 +99,7 @@ class Trials:
                 capacity_bytes=spec.capacity_blocks * block_bytes,
                 hit_tokens=int(hit_tokens[level].sum()),
                 written_bytes=int(ledger.written_blocks[level].sum(dtype=np.int64)) * block_bytes,
+                waited_demotions=int(np.count_nonzero(ledger.waited_blocks[level])),
                 load_time_s=float(load_s[level].sum()),
                 filled=outcome.filled[level],
             )

@@ -20,7 +20,46 @@ _POLICIES = (
     PolicyInfo("lfu", "classic.lfu:Lfu", "Least frequently used, without ageing"),
     PolicyInfo("arc", "classic.arc:Arc", "Balances recency against frequency as it goes"),
     PolicyInfo("s3fifo", "classic.s3fifo:S3Fifo", "Quick demotion: new blocks go on probation"),
+    PolicyInfo("clock", "classic.clock:Clock", "FIFO with a second chance"),
+    PolicyInfo("sieve", "classic.sieve:Sieve", "A hand sifts out what was never hit"),
+    PolicyInfo("slru", "classic.slru:Slru", "LRU in segments; a hit moves a block up"),
+    PolicyInfo("twoq", "classic.twoq:TwoQ", "A FIFO for new blocks, LRU for returning ones"),
+    PolicyInfo("lirs", "classic.lirs:Lirs", "Keeps blocks with short reuse distances"),
+    PolicyInfo("wtinylfu", "classic.wtinylfu:WTinyLfu", "A small window, then a frequency duel"),
+    PolicyInfo("lecar", "classic.lecar:LeCar", "Learns when to follow LRU and when LFU"),
+    PolicyInfo("lhd", "classic.lhd:Lhd", "Evicts the fewest expected hits per time held"),
+    PolicyInfo("gdsf", "classic.gdsf:Gdsf", "Frequency, with ageing"),
+    PolicyInfo("random", "classic.random:Random", "Any block, by chance"),
+    PolicyInfo(
+        "random-compute",
+        "study.random_compute:RandomCompute",
+        "Evicts sampled blocks that are old and cheap to recompute",
+    ),
+    PolicyInfo(
+        "partial-node",
+        "study.partial_node:PartialNode",
+        "The same by chunks of radix nodes, for fewer holes",
+    ),
+    PolicyInfo(
+        "workload-aware",
+        "prefix.workload_aware:WorkloadAware",
+        "Reuse odds by request type and turn",
+    ),
+    PolicyInfo("tlru", "prefix.tlru:TailLru", "LRU that first trims what tail TTFT can spare"),
+    PolicyInfo("marconi", "prefix.marconi:Marconi", "Recency plus compute saved per byte"),
+    PolicyInfo("ttl", "prefix.ttl:Ttl", "LRU whose entries expire, as API providers' do"),
+    PolicyInfo(
+        "forecast",
+        "forecast.policy:Forecast",
+        "Learns which branches come back, and how soon",
+    ),
     PolicyInfo("belady", "classic.belady:Belady", "Oracle: the most hits possible", is_oracle=True),
+    PolicyInfo(
+        "belady-compute",
+        "study.belady_compute:BeladyCompute",
+        "Oracle: time to next use against cost",
+        is_oracle=True,
+    ),
 )
 
 POLICIES = {policy.name: policy for policy in _POLICIES}

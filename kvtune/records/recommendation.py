@@ -5,7 +5,10 @@ from kvtune.records.common import CacheResult, Record, TraceDocument
 
 
 class TierResult(Record):
-    """One tier of a simulated plan."""
+    """One tier of a simulated plan.
+
+    `waited_demotions` counts the requests that had to push blocks down into it to make room.
+    """
 
     tier: str
     policy: str
@@ -14,11 +17,15 @@ class TierResult(Record):
     capacity_bytes: int
     hit_tokens: int
     written_bytes: int
+    waited_demotions: int
     load_time_s: float
     filled: bool
 
 
 class TierAdvice(TierResult):
+    """`granularity` is the coarsest unit of eviction that costs LRU almost nothing here."""
+
+    granularity: str | None
     reasons: list[str]
 
 
@@ -43,12 +50,16 @@ class Gate(Record):
 
 
 class Recommendation(TraceDocument, kw_only=True):
-    """A policy per tier. `gain_ratio` is the share of the default's prefill time that it saves."""
+    """A policy per tier. `gain_ratio` is the share of the default's prefill time that it saves.
+
+    `lru_equivalent_bytes` is the one LRU cache that would save as much compute, if any would.
+    """
 
     tiers: list[TierAdvice]
     recommended: PlanResult
     default: PlanResult
     gain_ratio: float
+    lru_equivalent_bytes: int | None
     uncached_prefill_time_s: float
     headroom: Headroom
     alternatives: list[PlanResult]

@@ -21,13 +21,14 @@ class Ledger(Struct):
 
     hit_blocks: NDArray[np.int32]  # by tier and request
     written_blocks: NDArray[np.int32]  # by tier and request
+    waited_blocks: NDArray[np.int32]  # of those, demotions that had to make room for the request
     saved_cost: Floats
     holes: Int32s  # stretches of misses with a hit after them
 
     @classmethod
     def of(cls, tiers: int, requests: int) -> Self:
-        hits, written = np.zeros((2, tiers, requests), np.int32)
-        return cls(hits, written, np.zeros(requests), np.zeros(requests, np.int32))
+        hits, written, waited = np.zeros((3, tiers, requests), np.int32)
+        return cls(hits, written, waited, np.zeros(requests), np.zeros(requests, np.int32))
 
 
 class Hierarchy(Struct):
@@ -119,6 +120,10 @@ def store_prompt(hierarchy: Hierarchy, now: Moment) -> None:
         else:
             top, offered = level, hierarchy.prompt
         tier.store(offered, now)
+        if tier.is_exclusive:
+            displaced = item_at(tiers, level - 1).evicted.size.blocks
+            waited = min(displaced, tier.admitted.size.blocks)
+            hierarchy.ledger.waited_blocks[level, now.request] = waited
         hierarchy.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
 
 

@@ -29,7 +29,7 @@ class Sweeper:
     def run(self, simulation: Simulation, plans: Sequence[Sequence[TierSpec]]) -> Iterator[Outcome]:
         """Yield the outcome of each plan, in order."""
         self.on_planned(len(plans))
-        for policy in {tier.policy.info: tier.policy for plan in plans for tier in plan}.values():
+        for policy in dict.fromkeys(tier.policy for plan in plans for tier in plan):
             simulation.compile(policy)
         abandoned = Event()
 

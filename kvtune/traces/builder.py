@@ -27,6 +27,7 @@ class Request(NamedTuple):
     model: str | None = None
     conversation: Hashable | None = None
     duration_s: float = math.nan
+    stop_reason: str | None = None
 
 
 class TraceBuilder:
@@ -42,6 +43,7 @@ class TraceBuilder:
         self._output_tokens = array("q")
         self._duration_s = array("d")
         self._model = _KeyColumn()
+        self._stop_reason = _KeyColumn()
         self._conversation = _KeyColumn()
 
     def __len__(self) -> int:
@@ -65,6 +67,7 @@ class TraceBuilder:
         self._output_tokens.append(request.output_tokens)
         self._duration_s.append(request.duration_s)
         self._model.append(request.model)
+        self._stop_reason.append(request.stop_reason)
         self._conversation.append(request.conversation)
 
     def finish(self, origin: Origin) -> Trace:
@@ -86,7 +89,6 @@ class TraceBuilder:
         tree, last_run = build_tree(self._table.chains(), np.asarray(self._chain)[order], blocks)
         duration_s = np.asarray(self._duration_s)[order]
         conversation, conversations = self._conversation.in_order(order)
-        model, models = self._model.in_order(order)
         return Trace(
             tree=tree,
             block_tokens=self.block_tokens,
@@ -97,7 +99,8 @@ class TraceBuilder:
             duration_s=None if np.isnan(duration_s).all() else duration_s,
             conversation=conversation if conversations else None,
             turn=_turns(conversation) if conversations else None,
-            model=Labels(model, tuple(map(str, models))) if models else None,
+            model=self._model.labels(order),
+            stop_reason=self._stop_reason.labels(order),
             origin=origin,
         )
 
@@ -119,6 +122,10 @@ class _KeyColumn:
         renumbered[by_arrival] = np.arange(len(by_arrival))
         keys = list(self._code_of)
         return renumbered[codes], [keys[code] for code in by_arrival]
+
+    def labels(self, order: Int64s) -> Labels | None:
+        codes, keys = self.in_order(order)
+        return Labels(codes, tuple(map(str, keys))) if keys else None
 
 
 def _turns(conversation: Int32s) -> Int32s:

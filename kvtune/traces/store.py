@@ -21,7 +21,7 @@ _VERSION_KEY = b"kvtune.version"
 _HEADER_KEY = b"kvtune.header"
 _CHECKSUM_KEY = b"kvtune.header_crc32"
 _NUMBERED = ("conversation", "turn", "tenant")
-_LABELLED = ("model", "request_type")
+_LABELLED = ("model", "request_type", "stop_reason")
 _LARGEST_INT32 = 2**31 - 1
 
 

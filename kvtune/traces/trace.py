@@ -52,6 +52,7 @@ class Trace:
     tenant: Int32s | None = None  # numbered from 0, or UNKNOWN
     model: Labels | None = None
     request_type: Labels | None = None
+    stop_reason: Labels | None = None  # why generation ended, such as a tool call
     origin: Origin = field(default_factory=Origin)
 
     def __len__(self) -> int:

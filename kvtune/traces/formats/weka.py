@@ -123,6 +123,7 @@ def _request(entry: Fields, packer: IdPacker, block_tokens: int, size_in_file: b
         block_tokens=block_tokens,
         packed_ids=packer.pack(ids),
         model=entry.label("model"),
+        stop_reason=entry.label("stop"),
         duration_s=elapsed_ns(entry, "api_time") / NS_PER_S if "api_time" in entry else math.nan,
     )
 
