@@ -8,6 +8,7 @@ import numpy as np
 
 from kvtune.analysis.accounting import Accounting, share
 from kvtune.deployment.cost import CostModel
+from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule, Placement
 from kvtune.records.recommendation import PlanResult, TierResult
 from kvtune.replay.simulation import Outcome, Simulation, TierSpec
@@ -26,6 +27,9 @@ class Plan:
         tiers = list(self.tiers)
         tiers[level] = replace(tiers[level], **changes)
         return replace(self, tiers=tuple(tiers))
+
+    def with_policy(self, level: int, policy: str) -> "Plan":
+        return self.changed(level, policy=PolicySpec.parse(policy))
 
     def without(self, level: int) -> "Plan":
         names, tiers = list(self.names), list(self.tiers)

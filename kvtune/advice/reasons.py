@@ -1,17 +1,29 @@
 """Why a tier got its policy, in sentences that quote the trials behind them."""
 
+from collections.abc import Sequence
+
 from kvtune.advice.plans import Plan, Trials
-from kvtune.advice.search import policy_variants
-from kvtune.policies.spec import PolicySpec
-from kvtune.records.choices import Placement
+from kvtune.advice.principles import CROWDING_RATIO, QUICK_DEMOTION
+from kvtune.advice.search import Search
+from kvtune.records.choices import HitRule, Placement
 from kvtune.records.common import Notice
+from kvtune.units import format_bytes
+
+_UNITS = {
+    "conversation": "whole conversations",
+    "node": "whole radix nodes",
+    "chunk": "chunks of 4,096 tokens",
+}
 
 
-def reasons_for(trials: Trials, plan: Plan, level: int, min_gain: float) -> list[str]:
-    reasons = [_policy_reason(trials, plan, level, min_gain)]
-    if level:
-        reasons.append(_placement_reason(trials, plan, level))
-    return reasons
+def reasons_for(search: Search, plan: Plan, level: int) -> list[str]:
+    """The choice first, then the evidence for each of the other principles."""
+    if search.trials[plan].result.tiers[level].filled:
+        explain = (_baseline, _quick_demotion, _compute_awareness, _granularity, _traffic)
+        reasons = [reason for why in explain if (reason := why(search, plan, level))]
+    else:
+        reasons = ["It never fills, so every policy does the same and the trace can't judge them."]
+    return [*reasons, _placement_reason(search.trials, plan, level)] if level else reasons
 
 
 def tier_warnings(trials: Trials, plan: Plan) -> list[Notice]:
@@ -35,24 +47,77 @@ def tier_warnings(trials: Trials, plan: Plan) -> list[Notice]:
     return warnings
 
 
-def _policy_reason(trials: Trials, plan: Plan, level: int, min_gain: float) -> str:
-    if not trials[plan].result.tiers[level].filled:
-        return "It never fills, so every policy does the same and the trace can't judge them."
-    chosen = plan.tiers[level].policy
-    with_lru = plan.changed(level, policy=PolicySpec.parse("lru"))
+def _baseline(search: Search, plan: Plan, level: int) -> str:
+    trials, chosen = search.trials, plan.tiers[level].policy
+    with_lru = plan.with_policy(level, "lru")
     if plan != with_lru:
         return (
             f"{chosen.text} ({chosen.info.summary.lower()}) takes "
             f"{_against(trials, plan, with_lru)} prefill time than lru here."
         )
-    rivals = [variant for variant in policy_variants(trials, plan, level) if variant != plan]
+    rivals = [variant for variant in search.policy_variants(plan, level) if variant != plan]
     trials.run(rivals)
     rival = min(rivals, key=trials.time_s)
-    short = f", short of --min-gain ({min_gain:.1%})" if trials.gain(rival, plan) > 0 else ""
+    short = f", short of --min-gain ({search.min_gain:.1%})" if trials.gain(rival, plan) > 0 else ""
     return (
         f"lru stays: the best of {len(rivals)} other policies, {rival.tiers[level].policy.text}, "
         f"takes {_against(trials, rival, plan)} prefill time{short}."
     )
+
+
+def _quick_demotion(search: Search, plan: Plan, level: int) -> str:
+    crowding = search.principles.crowding(search.lru_written_blocks(plan, level))
+    evidence = f"{crowding:.0%} of what LRU writes here is used once"
+    if crowding < CROWDING_RATIO:
+        return f"Quick demotion isn't tried: only {evidence}."
+    return f"Quick demotion: {evidence}; {_best_of(search.trials, plan, level, QUICK_DEMOTION)}."
+
+
+def _compute_awareness(search: Search, plan: Plan, level: int) -> str:
+    principles = search.principles
+    evidence = f"a typical prompt's last block costs {principles.depth_cost_factor:.1f}x its first"
+    if not principles.compute_aware:
+        return f"Depth hardly matters: {evidence}."
+    holes = "allows holes" if principles.hit_rule is HitRule.ANY else "rules out holes"
+    best = _best_of(search.trials, plan, level, principles.compute_aware)
+    return f"Depth matters: {evidence}. The hit rule {holes}; {best}."
+
+
+def _granularity(search: Search, plan: Plan, level: int) -> str:
+    unit, loss = search.granularity(plan, level)
+    if unit == "block":
+        return "Evict single blocks: even chunks of 4,096 tokens cost LRU time here."
+    return f"Evicting {_UNITS[unit]} would cost LRU {loss:.1%} of prefill time, with less metadata."
+
+
+def _traffic(search: Search, plan: Plan, level: int) -> str | None:
+    policy, trials = plan.tiers[level].policy, search.trials
+    tuned = {"min_return", "headroom"} & dict(policy.arguments).keys()
+    if not tuned:
+        return None
+    kept = [part for part in policy.text.split(":") if part.partition("=")[0] not in tuned]
+    plain, tiers = (
+        trials[plan.with_policy(level, ":".join(kept))].result.tiers,
+        trials[plan].result.tiers,
+    )
+    effects = []
+    if "min_return" in tuned:
+        before, after = (format_bytes(result[level].written_bytes) for result in (plain, tiers))
+        effects.append(f"Refusing unlikely returns cuts writes from {before} to {after}.")
+    if "headroom" in tuned:
+        waits = [result[level + 1].waited_demotions for result in (plain, tiers)]
+        effects.append(
+            f"Demoting early cuts requests waiting for room from {waits[0]:,} to {waits[1]:,}."
+        )
+    return " ".join(effects)
+
+
+def _best_of(trials: Trials, plan: Plan, level: int, policies: Sequence[str]) -> str:
+    variants = [plan.with_policy(level, policy) for policy in policies]
+    trials.run(variants)
+    best = min(variants, key=trials.time_s)
+    change = _against(trials, best, plan.with_policy(level, "lru"))
+    return f"{best.tiers[level].policy.text} takes {change} time"
 
 
 def _placement_reason(trials: Trials, plan: Plan, level: int) -> str:

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from kvtune.advice.plans import Plan, Trials
 from kvtune.advice.reasons import reasons_for, tier_warnings
-from kvtune.advice.search import search
+from kvtune.advice.search import Search
 from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.deployment.cost import CostModel
@@ -15,6 +15,7 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.records.common import Settings
 from kvtune.records.recommendation import Headroom, Recommendation, TierAdvice
+from kvtune.replay.lru_equivalent import LruEquivalent
 from kvtune.replay.simulation import TierSpec
 from kvtune.replay.sweep import Sweeper
 from kvtune.traces.trace import Trace
@@ -48,9 +49,14 @@ def recommend(
     default = Plan(tuple(sizes), tuple(TierSpec(lru, blocks) for blocks in capacities.values()))
 
     trials = Trials(accounting, cost, hit_rule, sweeper or Sweeper())
-    plan = search(trials, default, min_gain)
+    search = Search(trials, default, min_gain)
+    plan = search.best_plan()
     advice = [
-        TierAdvice(**asdict(tier), reasons=reasons_for(trials, plan, level, min_gain))
+        TierAdvice(
+            **asdict(tier),
+            granularity=search.granularity(plan, level)[0] if tier.filled else None,
+            reasons=reasons_for(search, plan, level),
+        )
         for level, tier in enumerate(trials[plan].result.tiers)
     ]
     others = sorted((other for other in trials.done if other != plan), key=trials.time_s)
@@ -67,12 +73,20 @@ def recommend(
         recommended=trials[plan].result,
         default=trials[default].result,
         gain_ratio=trials.gain(plan, over=default),
+        lru_equivalent_bytes=_lru_equivalent_bytes(trials, plan),
         uncached_prefill_time_s=float(uncached_s),
         headroom=_headroom(trials, plan.joint_capacity_blocks),
         alternatives=[trials[other].result for other in others],
         engine_args=[],
         gates=[],
     )
+
+
+def _lru_equivalent_bytes(trials: Trials, plan: Plan) -> int | None:
+    accounting = trials.accounting
+    saved_cost = trials[plan].result.compute_saved_ratio * accounting.prompt_cost.sum()
+    blocks = LruEquivalent(accounting, 0).blocks_for(saved_cost, plan.joint_capacity_blocks)
+    return None if blocks is None else accounting.bytes_in(blocks)
 
 
 def _headroom(trials: Trials, capacity_blocks: int) -> Headroom:

@@ -38,7 +38,7 @@ _POLICIES = (
     PolicyInfo(
         "partial-node",
         "study.partial_node:PartialNode",
-        "The same by chunks of radix nodes, for fewer holes",
+        "Evicts old, cheap chunks of radix nodes, for fewer holes",
     ),
     PolicyInfo(
         "workload-aware",

@@ -21,13 +21,16 @@ class LruEquivalent:
     first_request: int
 
     def capacity_blocks(self, spec: TierSpec, hit_blocks: int, saved_cost: float) -> int | None:
-        """Return the same capacity on a tie, else the least that is enough, if any is."""
         if spec.policy.info.name == "lru" and not spec.policy.arguments:
             return spec.capacity_blocks
         target = saved_cost if self.accounting.replica else hit_blocks
-        same_size = min(spec.capacity_blocks, self._curve.saturation_blocks)
+        return self.blocks_for(target, spec.capacity_blocks)
+
+    def blocks_for(self, target: float, capacity_blocks: int) -> int | None:
+        """Return `capacity_blocks` on a tie, else the least that is enough, if any is."""
+        same_size = min(capacity_blocks, self._curve.saturation_blocks)
         if math.isclose(self._measure(same_size), target, rel_tol=_ROUNDING):
-            return spec.capacity_blocks
+            return capacity_blocks
         return self._curve.capacity_for(self._measure, target * (1 - _ROUNDING))
 
     @cached_property

@@ -5,6 +5,7 @@ from kvtune.deployment.cost import CostModel
 from kvtune.deployment.gpus import load_gpu
 from kvtune.deployment.models import load_model
 from kvtune.deployment.replica import Replica
+from kvtune.records.choices import HitRule
 from kvtune.traces.synth.generate import generate
 from kvtune.units import parse_size
 from tests.support.traces import trace_of
@@ -12,9 +13,13 @@ from tests.support.traces import trace_of
 COST = CostModel.for_replica(Replica(load_model("llama-3.1-8b"), load_gpu("h100")))
 
 
-def advise(trace, min_gain=0.01, **sizes):
+def advise(trace, min_gain=0.01, hit_rule=HitRule.PREFIX, **sizes):
     sizes = {tier: parse_size(size) for tier, size in sizes.items()}
-    return recommend(trace, COST, sizes, min_gain=min_gain)
+    return recommend(trace, COST, sizes, min_gain=min_gain, hit_rule=hit_rule)
+
+
+def tried(advice):
+    return {tier.policy for plan in advice.alternatives for tier in plan.tiers}
 
 
 def codes(advice):
@@ -28,7 +33,9 @@ def flushed():
 
 def test_leaves_lru_where_one_off_prompts_flush_hot_prefixes(flushed):
     advice = advise(flushed, hbm="16GiB")
-    assert advice.tiers[0].policy == "s3fifo"
+    assert advice.tiers[0].policy.startswith(("forecast", "lru:probation"))
+    assert {"forecast", "s3fifo"} <= tried(advice)
+    assert advice.lru_equivalent_bytes > advice.tiers[0].capacity_bytes
     assert advice.recommended.prefill_time_s < 0.95 * advice.default.prefill_time_s
 
 
@@ -63,3 +70,24 @@ def test_a_lower_tier_hit_costs_its_load_time():
     latency_s = 16 * 10e-6
     assert default.tiers[1].load_time_s == pytest.approx(0.0134 + latency_s, abs=5e-5)
     assert default.prefill_time_s == pytest.approx(2 * 0.2668 + 0.1557 + latency_s, abs=2e-4)
+
+
+def test_only_what_the_evidence_supports_is_tried():
+    """A loop of short prompts has no one-off block, and depth costs next to nothing."""
+    advice = advise(trace_of([[key] for key in range(6)] * 3), hbm="4blocks")
+    assert not {"s3fifo", "forecast", "lru:probation=0.05"} & tried(advice)
+    assert "only 0% of what LRU writes" in advice.tiers[0].reasons[1]
+    assert "Depth hardly matters" in advice.tiers[0].reasons[2]
+
+
+@pytest.mark.parametrize("rule", HitRule)
+def test_holes_are_tried_only_where_hits_can_follow_them(flushed, rule):
+    names = {policy.partition(":")[0] for policy in tried(advise(flushed, 1, rule, hbm="16GiB"))}
+    assert ("partial-node" in names) == (rule is HitRule.ANY)
+
+
+def test_granularity_is_the_coarsest_that_loses_nothing():
+    """Two prompts of 4 blocks take turns. By blocks, 7 blocks hit 3 a request; by nodes, none."""
+    turns = trace_of([[1, 2, 3, 4], [5, 6, 7, 8]] * 5, block_tokens=4096)
+    assert advise(turns, hbm="7blocks").tiers[0].granularity == "chunk"
+    assert advise(turns, hbm="4blocks").tiers[0].granularity == "conversation"

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -27,6 +28,7 @@ VARIANTS = [
     "belady-compute:samples=3",
 ]
 EVERY = {text: POLICIES[text.partition(":")[0]] for text in [*POLICIES, *VARIANTS]}
+EVERY["forecast:min_return=0.08:headroom=0.2"] = replace(POLICIES["forecast"], admits_all=False)
 ONLINE = [name for name, info in EVERY.items() if not info.is_oracle]
 ADMITTING_ALL = [name for name, info in EVERY.items() if info.admits_all]
 SEEDS = range(6)

@@ -45,7 +45,8 @@ REMEMBERED_REQUESTS = 2**15
 _SAMPLE_REQUESTS = 512
 _STEP = 0.015
 _SHRINKAGE = 1.5
-_SLOPE_MEMORY, _SQUARE_MEMORY, _LEAST_SCALE = 0.3, 0.995, 1e-3
+_AVERAGING = 0.3  # of the weights, which calms the sampling noise
+_SLOPE_MEMORY, _SQUARE_MEMORY, _LEAST_SCALE = 0.3, 0.995, 2e-4
 _REQUESTS_PER_LESSON = (64, 1024)  # at first, and once there is a long history
 
 
@@ -79,6 +80,7 @@ class HazardModel:
 
     def __init__(self, seed: int = 0) -> None:
         self.weights = np.zeros((GROUPS * FEATURES * BINS, len(AGE_CURVES)), np.float32)
+        self._latest_weights = self.weights
         self.next_lesson = _REQUESTS_PER_LESSON[0]
         shape = (3, GROUPS, FEATURES, DISTINCT_LABELS, len(AGE_CURVES))
         self._knots, self._mean_slope, self._mean_square = np.zeros(shape, np.float32)
@@ -88,11 +90,11 @@ class HazardModel:
     def learn(self, history: History) -> None:
         """Call this when `history` has had `next_lesson` requests, in slots that may wrap round."""
         seen = self.next_lesson
-        self.next_lesson += int(np.clip(seen // 64, *_REQUESTS_PER_LESSON))
+        self.next_lesson += int(np.clip(seen // 128, *_REQUESTS_PER_LESSON))
         self._lessons += 1
         remembered = min(seen, REMEMBERED_REQUESTS)
         # Recent requests are drawn more often, so that the model follows a drifting workload.
-        back = self._random.triangular(0, 0, remembered, _SAMPLE_REQUESTS).astype(np.int64)
+        back = (self._random.beta(1, 3, _SAMPLE_REQUESTS) * (remembered - 0.5)).astype(np.int64)
         slots = (seen - 1 - back) % len(history.requests)
         now_s = history.requests["time_s"][(seen - 1) % len(history.requests)]
 
@@ -101,8 +103,8 @@ class HazardModel:
         self._mean_slope += max(1 - _SLOPE_MEMORY, even_share) * (slope - self._mean_slope)
         self._mean_square += max(1 - _SQUARE_MEMORY, even_share) * (slope**2 - self._mean_square)
         self._knots -= _STEP * self._mean_slope / (np.sqrt(self._mean_square) + _LEAST_SCALE)
-        latest = (_SMOOTHING @ self._knots).reshape(self.weights.shape)
-        self.weights = (self.weights + latest) / 2  # averaging calms the sampling noise
+        self._latest_weights = (_SMOOTHING @ self._knots).reshape(self.weights.shape)
+        self.weights = self.weights + _AVERAGING * (self._latest_weights - self.weights)
 
     def _slope(self, history: History, slots: NDArray[np.int64], now_s: float) -> Reals:
         """The gradient of the sample's negative log-likelihood."""
@@ -114,7 +116,7 @@ class HazardModel:
         idle_s = (np.minimum(parts["ended_s"], now_s) - parts["born_s"])[exists].astype(np.float32)
         waited_s = np.clip(idle_s[:, None] - AGE_EDGES_S[:-1], 0, AGE_WIDTHS_S)
         # The cap keeps a part that the model has badly wrong from throwing the rest.
-        surplus = np.minimum(return_rates(self.weights, codes) * waited_s, 3)
+        surplus = np.minimum(return_rates(self._latest_weights, codes) * waited_s, 3)
         age = np.searchsorted(AGE_EDGES_S[1:-1], idle_s, side="right")
         surplus[np.arange(len(age)), age] -= parts["returned"][exists]
         importance = np.sqrt((parts["end"] - parts["start"])[exists])

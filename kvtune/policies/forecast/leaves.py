@@ -1,7 +1,5 @@
 """The base of policies that evict only from the ends of branches, and so never make a hole."""
 
-from typing import Any
-
 import numpy as np
 
 from kvtune.native.structs import Table, new_array, new_table
@@ -11,7 +9,7 @@ from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.traces.tree import NO_RUN, Int32s, Tree
 
 
-def leaf_parts(setup: Setup) -> tuple[Any, ...]:
+def leaf_parts(setup: Setup) -> tuple[Extents, Tree, Table, Int32s]:
     """The fields of a `LeafPolicy`."""
     extents, tree = Extents.of(setup), setup.trace.tree
     marks = new_table(len(extents.rows), is_idle=np.bool_, is_leaf=np.bool_)
@@ -49,13 +47,17 @@ class LeafPolicy(RunPolicy):
             above = int(self.extents.shallowest[parent])
             while above != NONE and self.extents.rows[above].deeper != NONE:
                 above = int(self.extents.rows[above].deeper)
-        for changed in (np.int64(extent), np.int64(above)):
-            if changed != NONE and self.marks[changed].is_leaf != self.ends_a_branch(changed):
-                self.marks[changed].is_leaf = not self.marks[changed].is_leaf
-                if self.marks[changed].is_leaf:
-                    self.on_leaf(changed)
-                else:
-                    self.on_leaf_gone(changed)
+        self.review(extent)
+        if above != NONE:
+            self.review(above)
+
+    def review(self, extent: int) -> None:
+        mark, is_leaf = self.marks[extent], self.ends_a_branch(extent)
+        if is_leaf and not mark.is_leaf:
+            self.on_leaf(extent)
+        elif mark.is_leaf and not is_leaf:
+            self.on_leaf_gone(extent)
+        mark.is_leaf = is_leaf
 
     def ends_a_branch(self, extent: int) -> bool:
         if not self.marks[extent].is_idle:

@@ -8,14 +8,13 @@ from kvtune.units import format_bytes, format_duration
 
 
 def recommendation_page(advice: Recommendation) -> Page:
-    reasons = [f"{tier.tier.upper()}: {' '.join(tier.reasons)}" for tier in advice.tiers]
     gpus = f"{advice.settings['tp']} x {advice.settings['gpu']}"
     return Page(
         _answer(advice),
         [
             Section("", [_tiers(advice)]),
             Section(f"Simulated on {gpus}", [_comparison(advice)]),
-            Section("Why", [Bullets(reasons)]),
+            *(Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers),
             Section("", [trace_sentence(advice)]),
         ],
     )
@@ -29,7 +28,17 @@ def _answer(advice: Recommendation) -> str:
         )
     return (
         f"Use {', '.join(map(_choice, advice.tiers))}: "
-        f"{percent(advice.gain_ratio)} less prefill time than the default."
+        f"{percent(advice.gain_ratio)} less prefill time than the default.{_in_memory(advice)}"
+    )
+
+
+def _in_memory(advice: Recommendation) -> str:
+    held_bytes, lru_bytes = advice.headroom.capacity_bytes or 0, advice.lru_equivalent_bytes
+    if lru_bytes is None or lru_bytes <= held_bytes:
+        return ""
+    return (
+        f" LRU would need {format_bytes(lru_bytes)}, {lru_bytes / held_bytes - 1:.0%} more "
+        "memory, to save as much compute."
     )
 
 

@@ -43,13 +43,20 @@ def _ends(groups: list[list[ReplayResult]]) -> list[list[ReplayResult]]:
 def _best(results: list[ReplayResult], replay: Replay) -> str:
     online = [result for result in results if not _is_oracle(result)]
     best = max(online or results, key=lambda result: result.hit_blocks)
+    size = size_of(best.capacity_blocks, replay)
+    thriftiest = max(online or results, key=lambda result: result.compute_saved_ratio or 0)
+    if thriftiest.compute_saved_ratio != best.compute_saved_ratio:
+        return (
+            f"At {size}, {thriftiest.policy} saves most compute "
+            f"({percent(thriftiest.compute_saved_ratio)}) and {best.policy} hits most tokens "
+            f"({percent(best.token_hit_ratio)})."
+        )
     if len(online) < 2:
         verb = f"{best.policy} hits"
     elif all(result.hit_blocks == best.hit_blocks for result in online):
         verb = "every online policy hits"
     else:
         verb = f"{best.policy} leads with"
-    size = size_of(best.capacity_blocks, replay)
     return f"At {size}, {verb} {percent(best.token_hit_ratio)} of input tokens."
 
 

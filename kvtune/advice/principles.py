@@ -1,0 +1,55 @@
+"""Which policies deserve a trial, by the principles of Liu, Yu and Yang (arXiv 2609.28870)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kvtune.analysis.accounting import Accounting, share
+from kvtune.analysis.shape import one_off_blocks
+from kvtune.records.choices import HitRule
+
+CROWDING_RATIO = 0.25
+DEPTH_COST_FACTOR = 1.1
+
+QUICK_DEMOTION = ("lru:probation=0.05", "lru:probation=0.2", "s3fifo")
+_WITH_HOLES = ("partial-node:chunk_tokens=1024", "partial-node:chunk_tokens=8192")
+_ALWAYS = ("lru", "arc", "forecast:objective=hits")
+GRANULARITIES = {  # coarsest first
+    "conversation": "lru:granularity=conversation",
+    "node": "lru:granularity=node",
+    "chunk": "lru:granularity=chunk:chunk_tokens=4096",
+}
+
+
+@dataclass(frozen=True)
+class Principles:
+    accounting: Accounting
+    hit_rule: HitRule
+
+    def crowding(self, written_blocks: int) -> float:
+        """The share of what a tier takes in that only one request ever uses."""
+        return min(share(self._one_off_blocks, written_blocks), 1.0)
+
+    @cached_property
+    def depth_cost_factor(self) -> float:
+        """How many times the first block's cost the last one has, in the median token's prompt."""
+        blocks, block_cost = self.accounting.trace.blocks, np.diff(self.accounting.prefix_cost)
+        typical = np.quantile(blocks, 0.5, method="inverted_cdf", weights=blocks)
+        return float(block_cost[int(typical) - 1] / block_cost[0])
+
+    @property
+    def compute_aware(self) -> tuple[str, ...]:
+        """Evicting cheap shallow blocks pays only if hits can follow a hole."""
+        if self.depth_cost_factor < DEPTH_COST_FACTOR:
+            return ()
+        return ("forecast", *_WITH_HOLES) if self.hit_rule is HitRule.ANY else ("forecast",)
+
+    def candidates(self, written_blocks: int) -> tuple[str, ...]:
+        """For a tier into which LRU writes that much."""
+        crowded = self.crowding(written_blocks) >= CROWDING_RATIO
+        return (*_ALWAYS, *(QUICK_DEMOTION if crowded else ()), *self.compute_aware)
+
+    @cached_property
+    def _one_off_blocks(self) -> int:
+        return int(one_off_blocks(self.accounting.trace).sum())
