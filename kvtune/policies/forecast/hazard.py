@@ -44,7 +44,7 @@ _SMOOTHING = np.stack([_NEARBY_BINS] * AMOUNTS + [_OWN_BIN] * LABELS).astype(np.
 REMEMBERED_REQUESTS = 2**15
 _SAMPLE_REQUESTS = 512
 _STEP = 0.015
-_SHRINKAGE = 1.5
+_SHRINKAGE = 3
 _AVERAGING = 0.3  # of the weights, which calms the sampling noise
 _SLOPE_MEMORY, _SQUARE_MEMORY, _LEAST_SCALE = 0.3, 0.995, 2e-4
 _REQUESTS_PER_LESSON = (64, 1024)  # at first, and once there is a long history
@@ -94,7 +94,7 @@ class HazardModel:
         self._lessons += 1
         remembered = min(seen, REMEMBERED_REQUESTS)
         # Recent requests are drawn more often, so that the model follows a drifting workload.
-        back = (self._random.beta(1, 3, _SAMPLE_REQUESTS) * (remembered - 0.5)).astype(np.int64)
+        back = (self._random.beta(0.7, 2, _SAMPLE_REQUESTS) * (remembered - 0.5)).astype(np.int64)
         slots = (seen - 1 - back) % len(history.requests)
         now_s = history.requests["time_s"][(seen - 1) % len(history.requests)]
 
