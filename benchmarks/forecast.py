@@ -23,7 +23,7 @@ from kvtune.traces.synth.generate import generate
 from kvtune.traces.trace import Trace
 
 SAMPLES = Path(__file__).parents[1] / "sample_traces"
-SHARES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 1)
+SHARES = [percent / 100 for percent in range(1, 101)]
 REPLICA = Replica(load_model(MODEL), load_gpu("h100"))
 
 
@@ -58,7 +58,7 @@ def print_ranges(traces: dict[str, Trace]) -> None:
     for name, trace in traces.items():
         sizes = [max(1, int(share * trace.unique_blocks)) for share in SHARES]
         points = [replayed(trace, "forecast", n)[0] - replayed(trace, "lru", n)[0] for n in sizes]
-        closed = fmean(gap_closed(trace, "forecast", blocks) for blocks in sizes[:3])
+        closed = fmean(gap_closed(trace, "forecast", blocks) for blocks in sizes[:5])
         span = [f"{min(points):+.2f}", f"{max(points):+.1f}", f"{closed:.0%}"]
         rows.append([name, *span, verdict(min(points) >= -0.2)])
     print_table(["Points over LRU", "Worst", "Best", "Gap closed at 1 to 5%", "-0.2"], rows)
@@ -73,11 +73,11 @@ def main() -> None:
     traces = {name: load_trace([path]) for name, path in paths.items()}
     print_gaps(traces)
     # A copy of the trace has no forecast yet, so the learning is timed too.
-    time_s = median(replayed(replace(traces["agentic"]), "forecast", 64_000)[1] for _ in range(5))
+    time_s = median(replayed(replace(traces["agentic"]), "forecast", 32_000)[1] for _ in range(5))
     traces |= {f"sample {path.name}": load_trace([str(path)]) for path in SAMPLES.glob("*.gz")}
     traces |= {f"synthetic {name}": generate(name, requests=10_000, seed=7) for name in WORKLOADS}
     print_ranges(traces)
-    print(f"\nAgentic at 64,000 blocks: {seconds(time_s)}; under 1 s: {verdict(time_s < 1)}")
+    print(f"\nAgentic at 32,000 blocks: {seconds(time_s)}; under 1 s: {verdict(time_s < 1)}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ DEPTH_COST_FACTOR = 1.1
 
 QUICK_DEMOTION = ("lru:probation=0.05", "lru:probation=0.2", "s3fifo")
 _WITH_HOLES = ("partial-node:chunk_tokens=1024", "partial-node:chunk_tokens=8192")
+_WITH_HOLES += ("partial-node:probation=0.1",)
 _ALWAYS = ("lru", "arc", "forecast:objective=hits")
 GRANULARITIES = {  # coarsest first
     "conversation": "lru:granularity=conversation",
@@ -43,7 +44,7 @@ class Principles:
         """Evicting cheap shallow blocks pays only if hits can follow a hole."""
         if self.depth_cost_factor < DEPTH_COST_FACTOR:
             return ()
-        return ("forecast", *_WITH_HOLES) if self.hit_rule is HitRule.ANY else ("forecast",)
+        return ("forecast", "marconi", *(_WITH_HOLES if self.hit_rule is HitRule.ANY else ()))
 
     def candidates(self, written_blocks: int) -> tuple[str, ...]:
         """For a tier into which LRU writes that much."""

@@ -22,7 +22,7 @@ def reasons_for(search: Search, plan: Plan, level: int) -> list[str]:
         explain = (_baseline, _quick_demotion, _compute_awareness, _granularity, _traffic)
         reasons = [reason for why in explain if (reason := why(search, plan, level))]
     else:
-        reasons = ["It never fills, so every policy does the same and the trace can't judge them."]
+        reasons = ["It never fills, so the trace can't judge what it should evict."]
     return [*reasons, _placement_reason(search.trials, plan, level)] if level else reasons
 
 
@@ -51,10 +51,7 @@ def _baseline(search: Search, plan: Plan, level: int) -> str:
     trials, chosen = search.trials, plan.tiers[level].policy
     with_lru = plan.with_policy(level, "lru")
     if plan != with_lru:
-        return (
-            f"{chosen.text} ({chosen.info.summary.lower()}) takes "
-            f"{_against(trials, plan, with_lru)} prefill time than lru here."
-        )
+        return f"{chosen.text} takes {_against(trials, plan, with_lru)} prefill time than lru here."
     rivals = [variant for variant in search.policy_variants(plan, level) if variant != plan]
     trials.run(rivals)
     rival = min(rivals, key=trials.time_s)
@@ -67,7 +64,7 @@ def _baseline(search: Search, plan: Plan, level: int) -> str:
 
 def _quick_demotion(search: Search, plan: Plan, level: int) -> str:
     crowding = search.principles.crowding(search.lru_written_blocks(plan, level))
-    evidence = f"{crowding:.0%} of what LRU writes here is used once"
+    evidence = f"{crowding:.1%} of what LRU writes here is used once"
     if crowding < CROWDING_RATIO:
         return f"Quick demotion isn't tried: only {evidence}."
     return f"Quick demotion: {evidence}; {_best_of(search.trials, plan, level, QUICK_DEMOTION)}."
@@ -75,7 +72,7 @@ def _quick_demotion(search: Search, plan: Plan, level: int) -> str:
 
 def _compute_awareness(search: Search, plan: Plan, level: int) -> str:
     principles = search.principles
-    evidence = f"a typical prompt's last block costs {principles.depth_cost_factor:.1f}x its first"
+    evidence = f"a typical prompt's last block costs {principles.depth_cost_factor:.2f}x its first"
     if not principles.compute_aware:
         return f"Depth hardly matters: {evidence}."
     holes = "allows holes" if principles.hit_rule is HitRule.ANY else "rules out holes"

@@ -13,6 +13,7 @@ from rich.text import Text
 from kvtune.reports.page import Bullets, Chart, Page, Part, Table
 
 MOST_COLUMNS = 80
+_LONGEST_POLICY = 20
 _CHART_ROWS = 6
 _CHART_TICKS = 5
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
@@ -63,8 +64,15 @@ def _table(table: Table) -> RichTable:
         is_text = column < table.text_columns
         drawn.add_column(plain(title), justify="left" if is_text else "right", overflow="fold")
     for row in table.rows:
-        drawn.add_row(*map(plain, row))
+        drawn.add_row(*map(_cell, row))
     return drawn
+
+
+def _cell(text: str) -> Text:
+    """A long policy gets a line for each parameter, since a value cut in two reads as another."""
+    if len(text) <= _LONGEST_POLICY or " " in text.partition(":")[0]:
+        return plain(text)
+    return Text("\n  :").join(map(plain, text.split(":")))
 
 
 def _chart(chart: Chart, console: Console) -> Text:

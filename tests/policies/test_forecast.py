@@ -119,6 +119,9 @@ def test_early_demotion_spares_requests_the_wait():
     assert late.waited_blocks[1].tolist() == [0, 0, 0, 0, 1, 1, 1, 1]
     assert early.waited_blocks[1].tolist() == [0] * 8
     assert early.written_blocks[1].tolist() == late.written_blocks[1].tolist()
+    burst = trace_of(letters("ABCDEFGH"), times_s=[0] * 8)
+    rushed = replay(burst, ("forecast:headroom=0.25", 4), ("lru", 10, "exclusive"))
+    assert rushed.waited_blocks[1].tolist() == late.waited_blocks[1].tolist()
 
 
 def test_the_estimator_needs_only_numpy():

@@ -65,8 +65,9 @@ class Forecast(LeafPolicy):
         )
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        # Early demotion happens between requests, so it comes before this one is known.
-        self.evict(self.state.held_blocks - self.resting_blocks, now, evicted)
+        # Early demotion needs a pause between requests, and comes before this one is known.
+        if now.time_s > self.outlook.arrival_s[self.state.now]:
+            self.evict(self.state.held_blocks - self.resting_blocks, now, evicted)
         self.state.now = max(self.state.now, now.request)
         run, timers = self.last_run[now.request], self.by_due_request
         while run != NO_RUN:

@@ -12,7 +12,7 @@ def recommendation_page(advice: Recommendation) -> Page:
     return Page(
         _answer(advice),
         [
-            Section("", [_tiers(advice)]),
+            Section("", [_tiers(advice), *_waits(advice)]),
             Section(f"Simulated on {gpus}", [_comparison(advice)]),
             *(Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers),
             Section("", [trace_sentence(advice)]),
@@ -60,6 +60,14 @@ def _tiers(advice: Recommendation) -> Table:
         for tier in advice.tiers
     ]
     return Table(("Tier", "Policy", "Placement", "Size", "Tokens hit", "Written"), rows, 3)
+
+
+def _waits(advice: Recommendation) -> list[str]:
+    return [
+        f"{tier.waited_demotions:,} requests wait for a demotion to {tier.tier.upper()}."
+        for tier in advice.tiers
+        if tier.placement is Placement.EXCLUSIVE
+    ]
 
 
 def _comparison(advice: Recommendation) -> Table:

@@ -78,7 +78,7 @@ def _table(by_capacity: dict[int, list[ReplayResult]], replay: Replay) -> Table:
             }
             if lru:
                 points = 100 * (result.token_hit_ratio - lru.token_hit_ratio)
-                row["vs lru"] = "" if result is lru else f"{points:+.1f} pt"
+                row["vs lru"] = "" if result is lru else f"{points:+z.1f} pt"
             if replay.model:
                 row["Compute saved"] = percent(result.compute_saved_ratio)
             if has_rivals:
