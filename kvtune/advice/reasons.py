@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from kvtune.advice.plans import Plan, Trials
 from kvtune.advice.principles import CROWDING_RATIO, QUICK_DEMOTION
 from kvtune.advice.search import Search
+from kvtune.advice.trials import Trials
 from kvtune.records.choices import HitRule, Placement
 from kvtune.records.common import Notice
+from kvtune.replay.plan import Plan
 from kvtune.units import format_bytes
 
 _UNITS = {

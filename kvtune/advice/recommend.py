@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import asdict
 
-from kvtune.advice.plans import Plan, Trials
 from kvtune.advice.reasons import reasons_for, tier_warnings
 from kvtune.advice.search import Search
+from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.deployment.cost import CostModel
@@ -16,6 +16,7 @@ from kvtune.records.choices import HitRule
 from kvtune.records.common import Settings
 from kvtune.records.recommendation import Headroom, Recommendation, TierAdvice
 from kvtune.replay.lru_equivalent import LruEquivalent
+from kvtune.replay.plan import Plan
 from kvtune.replay.simulation import TierSpec
 from kvtune.replay.sweep import Sweeper
 from kvtune.traces.trace import Trace

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from kvtune.advice.plans import Plan, Trials
 from kvtune.advice.principles import GRANULARITIES, Principles
+from kvtune.advice.trials import Trials
 from kvtune.records.choices import Placement
 from kvtune.records.recommendation import PlanResult
+from kvtune.replay.plan import Plan
 
 NEGLIGIBLE_LOSS = 0.005
 _MOST_ROUNDS = 3

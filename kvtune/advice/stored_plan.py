@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from kvtune.advice.plans import Plan
 from kvtune.deployment.cost import CostModel
 from kvtune.deployment.gpus import load_gpu
 from kvtune.deployment.model import Model
@@ -14,6 +13,7 @@ from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
 from kvtune.records.recommendation import PlanResult, Recommendation, TierResult
+from kvtune.replay.plan import Plan
 from kvtune.replay.simulation import TierSpec
 
 _TIER_ORDER = ("hbm", "dram", "ssd")

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from kvtune.advice.plans import Plan
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.gpu.decoder import Decoder, layer_weights
 from kvtune.gpu.lower_tiers import FileTier, HostTier, LowerTier, file_row_bytes
@@ -22,6 +21,7 @@ from kvtune.gpu.sequence import Machine
 from kvtune.gpu.server import PRIVATE_PAGES
 from kvtune.gpu.shape import Shape
 from kvtune.replay.moves import Recording
+from kvtune.replay.plan import Plan
 from kvtune.traces.tree import Int64s
 from kvtune.units import GIB, format_bytes
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from kvtune.advice.plans import Plan
 from kvtune.deployment.cost import CostModel
 from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample
 from kvtune.gpu.clocks import Clock, Work
@@ -14,6 +13,7 @@ from kvtune.gpu.decoder import layer_weights
 from kvtune.gpu.memory import MISSED, Memory
 from kvtune.gpu.sequence import Machine, RunningRequest
 from kvtune.replay.moves import Recording, Step
+from kvtune.replay.plan import Plan
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 

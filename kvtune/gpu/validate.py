@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from kvtune.advice.plans import Plan, Trials
 from kvtune.advice.stored_plan import plan_of, recommended_plan
+from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import Accounting, share
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.deployment.cost import CostModel
@@ -27,6 +27,7 @@ from kvtune.records.choices import HitRule
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.validation import Gain, Validation, Verdict
 from kvtune.replay.moves import record
+from kvtune.replay.plan import Plan
 from kvtune.replay.sweep import Sweeper
 from kvtune.traces.trace import Trace
 

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from kvtune.deployment.engine_rules import LMCACHE, SGLANG, VLLM_HBM, VLLM_OFFLOAD, EngineRules
+
+_PLAIN = EngineRules()
+
 
 @dataclass(frozen=True)
 class PolicyInfo:
@@ -12,6 +16,7 @@ class PolicyInfo:
     summary: str
     is_oracle: bool = False
     admits_all: bool = True
+    rules: EngineRules = _PLAIN
 
 
 _POLICIES = (
@@ -59,6 +64,30 @@ _POLICIES = (
         "study.belady_compute:BeladyCompute",
         "Oracle: time to next use against cost",
         is_oracle=True,
+    ),
+    PolicyInfo("vllm-lru", "engine.vllm:VllmLru", "vLLM's pool of GPU blocks", rules=VLLM_HBM),
+    *(
+        PolicyInfo(name, f"engine.{source}", summary, rules=rules)
+        for name, source, summary, rules in (
+            ("vllm-offload-lru", "offload:OffloadLru", "vLLM's default for DRAM", VLLM_OFFLOAD),
+            ("vllm-offload-arc", "offload_arc:OffloadArc", "vLLM's own ARC for DRAM", VLLM_OFFLOAD),
+            (
+                "vllm-offload-forecast",
+                "offload_forecast:OffloadForecast",
+                "kvtune's plug-in for vLLM's DRAM tier",
+                VLLM_OFFLOAD,
+            ),
+            ("sglang-lru", "sglang:SglangLru", "SGLang's default: whole leaves by recency", SGLANG),
+            ("sglang-lfu", "sglang:SglangLfu", "SGLang's leaves by hit count", SGLANG),
+            (
+                "sglang-slru",
+                "sglang:SglangSlru",
+                "SGLang's leaves, never reused ones first",
+                SGLANG,
+            ),
+            ("sglang-tlru", "sglang:SglangTlru", "SGLang's leaves, spare tails first", SGLANG),
+            ("lmcache-lru", "lmcache:LmcacheLru", "LMCache's LRU, evicting in bulk", LMCACHE),
+        )
     ),
 )
 

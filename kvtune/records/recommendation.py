@@ -45,8 +45,23 @@ class Headroom(CacheResult):
 
 
 class Gate(Record):
+    """`value` is held against `limit`, and `message` says so in words."""
+
     name: str
     passed: bool
+    value: float
+    limit: float
+    message: str
+
+
+class Launch(Record):
+    """How to apply a plan. `sidecar` is the whole command of a cache server, if one is needed."""
+
+    engine: str  # with its version
+    args: list[str]
+    environment: dict[str, str] = {}
+    sidecar: list[str] = []
+    notes: list[str] = []
 
 
 class Recommendation(TraceDocument, kw_only=True):

@@ -1,49 +1,18 @@
-"""Plans, and what each would cost on a trace."""
+"""What each plan would cost on a trace."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from kvtune.analysis.accounting import Accounting, share
 from kvtune.deployment.cost import CostModel
-from kvtune.policies.spec import PolicySpec
-from kvtune.records.choices import HitRule, Placement
+from kvtune.records.choices import HitRule
 from kvtune.records.recommendation import PlanResult, TierResult
-from kvtune.replay.simulation import Outcome, Simulation, TierSpec
+from kvtune.replay.plan import Plan
+from kvtune.replay.simulation import Outcome, Simulation
 from kvtune.replay.sweep import Sweeper
 from kvtune.traces.tree import Floats
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Tiers by name, fastest first."""
-
-    names: tuple[str, ...]
-    tiers: tuple[TierSpec, ...]
-
-    def changed(self, level: int, **changes: Any) -> "Plan":
-        tiers = list(self.tiers)
-        tiers[level] = replace(tiers[level], **changes)
-        return replace(self, tiers=tuple(tiers))
-
-    def with_policy(self, level: int, policy: str) -> "Plan":
-        return self.changed(level, policy=PolicySpec.parse(policy))
-
-    def without(self, level: int) -> "Plan":
-        names, tiers = list(self.names), list(self.tiers)
-        del names[level], tiers[level]
-        return Plan(tuple(names), tuple(tiers))
-
-    @property
-    def joint_capacity_blocks(self) -> int:
-        """The distinct blocks that the tiers hold together: a mirror adds only its excess."""
-        joint = group = 0
-        for tier in self.tiers:
-            group = tier.capacity_blocks + (group if tier.placement is Placement.EXCLUSIVE else 0)
-            joint = max(joint, group)
-        return joint
 
 
 @dataclass(frozen=True)

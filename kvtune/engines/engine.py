@@ -1,0 +1,38 @@
+"""What the search needs to know of an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kvtune.deployment.replica import Replica
+from kvtune.records.common import Notice
+from kvtune.records.recommendation import Launch
+from kvtune.replay.plan import Plan
+
+
+@dataclass(frozen=True)
+class Engine(ABC):
+    """An engine that serves `replica`. Capacities are in blocks of `block_tokens`."""
+
+    replica: Replica
+    block_tokens: int
+
+    @abstractmethod
+    def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
+        """What it does with tiers of these sizes, fastest first, if told nothing else."""
+
+    @abstractmethod
+    def variants(self, plan: Plan, level: int) -> list[Plan]:
+        """The plans that it accepts which set this tier differently, and others only as needed."""
+
+    @abstractmethod
+    def refusal(self, plan: Plan) -> str | None:
+        """Say why it can't run `plan`, if it can't."""
+
+    @abstractmethod
+    def launch(self, plan: Plan) -> Launch:
+        """The flags that apply an accepted plan."""
+
+    @abstractmethod
+    def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
+        """Where it won't do quite what was simulated, or what the sizes suggest."""

@@ -1,0 +1,1 @@
+"""Policies that follow a real engine to the token."""
