@@ -82,7 +82,7 @@ _POLICIES = (
             (
                 "sglang-slru",
                 "sglang:SglangSlru",
-                "SGLang's leaves, never reused ones first",
+                "SGLang's leaves, unreused first",
                 SGLANG,
             ),
             ("sglang-tlru", "sglang:SglangTlru", "SGLang's leaves, spare tails first", SGLANG),

@@ -59,9 +59,9 @@ class Launch(Record):
 
     engine: str  # with its version
     args: list[str]
-    environment: dict[str, str] = {}
-    sidecar: list[str] = []
-    notes: list[str] = []
+    environment: dict[str, str]
+    sidecar: list[str]
+    notes: list[str]
 
 
 class Recommendation(TraceDocument, kw_only=True):
