@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from kvtune.errors import InputError
+from kvtune.records.baseline import Baseline
 from kvtune.records.calibration import CALIBRATION_COMMAND, CALIBRATION_VERSION, Calibration
 from kvtune.records.common import SCHEMA_VERSION, Document
 from kvtune.records.recommendation import Recommendation
@@ -18,6 +19,7 @@ _LARGEST_BYTES = 2**26  # a trace given by mistake shouldn't fill memory
 _NEWEST_VERSIONS = {"schema_version": SCHEMA_VERSION, "calibration_version": CALIBRATION_VERSION}
 _COMMAND_AND_USAGE: dict[type[Document], tuple[str, str]] = {
     Recommendation: ("recommend", "recommend --json"),
+    Baseline: ("recommend", "recommend --json"),
     Calibration: (CALIBRATION_COMMAND, CALIBRATION_COMMAND),
 }
 
