@@ -1,0 +1,81 @@
+"""A plan's tiers in bytes and by name, and the caveats that engines share."""
+
+from collections.abc import Iterable, Mapping
+
+from kvtune.engines.engine import Engine
+from kvtune.policies.spec import PolicySpec
+from kvtune.records.choices import Placement
+from kvtune.records.common import Notice
+from kvtune.replay.plan import Plan
+from kvtune.replay.simulation import TierSpec
+
+
+def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[str, str]) -> Plan:
+    tiers = (
+        TierSpec(PolicySpec.parse(policies[name]), blocks)
+        for name, blocks in capacities_blocks.items()
+    )
+    return Plan(tuple(capacities_blocks), tuple(tiers))
+
+
+def tiers_by_name(plan: Plan) -> dict[str, TierSpec]:
+    return dict(zip(plan.names, plan.tiers, strict=True))
+
+
+def accepted_others(engine: Engine, plan: Plan, candidates: Iterable[Plan]) -> list[Plan]:
+    """Keep the candidates that differ from `plan` and that `engine` can run, each once."""
+    others = (other for other in dict.fromkeys(candidates) if other != plan)
+    return [other for other in others if engine.refusal(other) is None]
+
+
+def rank_bytes(engine: Engine, tier: TierSpec) -> int:
+    """What one rank's share of a tier takes."""
+    tokens = tier.capacity_blocks * engine.block_tokens
+    return tokens * engine.replica.kv_bytes_per_token // engine.replica.tp
+
+
+def pooled_bytes(engine: Engine, tier: TierSpec) -> int:
+    """What a tier takes in a store that the ranks share, which holds a latent KV only once."""
+    return rank_bytes(engine, tier) * pooled_copies(engine)
+
+
+def pooled_copies(engine: Engine) -> int:
+    return 1 if engine.replica.model.latent else engine.replica.tp
+
+
+def policy_refusal(who: str, plan: Plan, allowed: Mapping[str, Iterable[str]]) -> str | None:
+    for name, tier in tiers_by_name(plan).items():
+        if tier.policy.info.name not in allowed[name]:
+            choices = ", ".join(allowed[name])
+            return f"{who} can't run {tier.policy.text} in {name.upper()}, only {choices}."
+    return None
+
+
+def placement_refusal(who: str, plan: Plan, names: Iterable[str]) -> str | None:
+    """Refuse an exclusive placement of any of the tiers `names`."""
+    for name, tier in tiers_by_name(plan).items():
+        if name in names and tier.placement is Placement.EXCLUSIVE:
+            return f"{who} writes through to {name.upper()}, so that tier can't be exclusive."
+    return None
+
+
+def coarse_trace_notices(engine: Engine, unit: str, unit_tokens: int) -> list[Notice]:
+    """`unit` names the smallest piece that the engine caches."""
+    message = (
+        f"The trace's blocks hold {engine.block_tokens:,} tokens, but {unit} {unit_tokens:,}. "
+        "Hits are counted in the trace's blocks, so the engine can hit up to "
+        f"{engine.block_tokens - unit_tokens:,} more tokens a request."
+    )
+    return [Notice("trace_too_coarse", message)] if engine.block_tokens > unit_tokens else []
+
+
+def single_copy_notices(engine: Engine, who: str, names: Iterable[str]) -> list[Notice]:
+    """Say that the tiers `names` need less room than kvtune counts for every rank's copy."""
+    model, tp = engine.replica.model, engine.replica.tp
+    tiers = " and ".join(name.upper() for name in names)
+    message = (
+        f"{who} keeps one copy of {model.name}'s latent KV in {tiers} for all {tp} ranks on a "
+        f"node, so the flags ask for 1/{tp} of the bytes shown and hold the same tokens. "
+        f"To use all of those bytes, give {tp} times the size."
+    )
+    return [Notice("latent_kept_once", message)] if tiers and pooled_copies(engine) < tp else []
