@@ -13,7 +13,7 @@ from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
 from kvtune.replay.tier import Tier
 from kvtune.traces.trace import Trace
-from kvtune.traces.tree import Floats, Int32s, Tree
+from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
 
 
 class Ledger(Struct):
@@ -35,6 +35,7 @@ class Hierarchy(Struct):
     tiers: StructList[Tier]
     tree: Tree
     last_run: Int32s
+    input_tokens: Int64s
     arrival_s: Floats
     prefix_cost: Floats
     stops_at_first_miss: bool
@@ -50,6 +51,7 @@ class Hierarchy(Struct):
             StructList.of(tiers),
             trace.tree,
             trace.last_run,
+            trace.input_tokens,
             trace.arrival_s,
             prefix_cost,
             stops_at_first_miss,
@@ -77,7 +79,7 @@ def let_time_pass(hierarchy: Hierarchy, now: Moment) -> None:
         if tier.is_exclusive:
             tier.offered.add_reversed(item_at(hierarchy.tiers, level - 1).evicted)
             if tier.offered.size.blocks:
-                tier.store(tier.offered, now)
+                tier.store(tier.offered, now, 0)
         tier.cache.advance(now, tier.evicted)
         hierarchy.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
 
@@ -95,6 +97,8 @@ def look_up(hierarchy: Hierarchy, request: int) -> None:
         tier.cache.match(wanted, served)
         if hierarchy.stops_at_first_miss:
             served.keep_unbroken(found_blocks)
+        if not tier.rules.is_plain:
+            tier.limit_hit(hierarchy.input_tokens[request])
         found_blocks += served.size.blocks
         ledger.hit_blocks[level, request] = served.size.blocks
         rest = missing if level == hierarchy.tiers.length() - 1 else tier.scratch
@@ -117,9 +121,12 @@ def store_prompt(hierarchy: Hierarchy, now: Moment) -> None:
                 tier.cache.remove(item_at(tiers, above).admitted, tier.removed)
             item_at(tiers, level - 1).pass_down(offered, tier.offered)
             offered = tier.offered
-        else:
+        elif tier.rules.is_plain:
             top, offered = level, hierarchy.prompt
-        tier.store(offered, now)
+        else:
+            tier.take_offer(hierarchy.prompt)
+            top, offered = level, tier.offered
+        tier.store(offered, now, hierarchy.input_tokens[now.request])
         if tier.is_exclusive:
             displaced = item_at(tiers, level - 1).evicted.size.blocks
             waited = min(displaced, tier.admitted.size.blocks)

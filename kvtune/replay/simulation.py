@@ -8,6 +8,7 @@ from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Policy, Setup
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule, Placement
+from kvtune.replay.block_rules import BlockRules
 from kvtune.replay.hierarchy import Hierarchy, Ledger, serve_requests
 from kvtune.replay.tier import Tier
 from kvtune.traces.trace import Trace
@@ -57,7 +58,8 @@ class Simulation:
         for spec, policy in zip(specs, policies, strict=True):
             is_exclusive = bool(tiers) and spec.placement is Placement.EXCLUSIVE
             cache = Cache.of(policy, spec.capacity_blocks)
-            tiers.append(Tier.of(cache, is_exclusive, held_blocks + trace.longest_blocks))
+            rules = BlockRules.of(spec.policy.info.rules, trace.block_tokens, len(tiers))
+            tiers.append(Tier.of(cache, is_exclusive, rules, held_blocks + trace.longest_blocks))
         stops_at_first_miss = self.hit_rule is HitRule.PREFIX
         return Hierarchy.of(trace, tiers, self.prefix_cost, stops_at_first_miss), tiers
 

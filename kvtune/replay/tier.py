@@ -2,26 +2,30 @@
 
 from typing import Self
 
+from kvtune.native.jit import helper
 from kvtune.native.structs import Struct
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
+from kvtune.replay.block_rules import BlockRules
 
 
 class Tier(Struct):
     cache: Cache
     is_exclusive: bool
+    rules: BlockRules
     served: Spans  # the request's hits here
     offered: Spans
     admitted: Spans
     evicted: Spans
     removed: Spans  # left for another tier without being evicted
     scratch: Spans
+    head: Spans  # what the request may hit of `offered`
 
     @classmethod
-    def of(cls, cache: Cache, is_exclusive: bool, most_spans: int) -> Self:
-        lists = [Spans.with_room(most_spans) for _ in range(6)]
-        return cls(cache, is_exclusive, *lists)
+    def of(cls, cache: Cache, is_exclusive: bool, rules: BlockRules, most_spans: int) -> Self:
+        lists = [Spans.with_room(most_spans) for _ in range(7)]
+        return cls(cache, is_exclusive, rules, *lists)
 
     def clear_moves(self) -> None:
         self.offered.clear()
@@ -29,9 +33,22 @@ class Tier(Struct):
         self.evicted.clear()
         self.removed.clear()
 
-    def store(self, offered: Spans, now: Moment) -> None:
+    def limit_hit(self, tokens: int) -> None:
+        """Cut `served` to what the engine can use for a prompt of `tokens`."""
+        if self.served.size.spans:
+            last = self.served.rows[self.served.size.spans - 1]
+            self.served.keep_above(self.rules.hit_end(last.depth + last.hi - last.lo, tokens))
+
+    def take_offer(self, prompt: Spans) -> None:
+        """Set `offered` to the part of a prompt that the engine shows this tier."""
+        start = 0
+        if self.rules.skips_served_head and self.served.size.spans:
+            start = self.served.rows[0].depth
+        self.offered.add_slice(prompt, start, self.rules.whole_chunks(prompt.size.blocks))
+
+    def store(self, offered: Spans, now: Moment, tokens: int) -> None:
         """Use the blocks `offered`, or as many leading ones as the cache can hold."""
-        cache = self.cache
+        cache, rules = self.cache, self.rules
         if offered.size.blocks > cache.capacity_blocks:
             self.scratch.clear()
             self.scratch.add_slice(offered, cache.capacity_blocks, offered.size.blocks)
@@ -39,8 +56,16 @@ class Tier(Struct):
             self.scratch.clear()
             self.scratch.add_slice(offered, 0, cache.capacity_blocks)
             offered = self.scratch
-        cache.make_room(cache.acquire(offered, now), now, self.evicted)
+        blocks = offered.size.blocks
+        recomputed = blocks - rules.hit_end(blocks, tokens) if rules.runs_requests else 0
+        if recomputed:
+            _hold_head(self, offered, recomputed, now)
+        cache.make_room(
+            cache.acquire(offered, now) + rules.partial_slots(tokens), now, self.evicted
+        )
         cache.admit(offered, now, self.admitted)
+        if recomputed:
+            cache.release(self.head, now)
         cache.release(offered, now)
 
     def pass_down(self, offered: Spans, below: Spans) -> None:
@@ -49,3 +74,11 @@ class Tier(Struct):
         self.cache.match(offered, self.scratch)
         below.add_difference(offered, self.scratch)
         below.add_reversed(self.evicted)
+
+
+@helper
+def _hold_head(tier: Tier, offered: Spans, recomputed: int, now: Moment) -> None:
+    """Make room for a tail that is computed again. Its cached copy is no hit, so it may go."""
+    tier.head.clear()
+    tier.head.add_slice(offered, 0, offered.size.blocks - recomputed)
+    tier.cache.make_room(tier.cache.acquire(tier.head, now) + recomputed, now, tier.evicted)

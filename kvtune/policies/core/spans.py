@@ -75,6 +75,17 @@ class Spans(Struct):
             kept += 1
         self.size.spans, self.size.blocks = kept, end - depth
 
+    def keep_above(self, depth: int) -> None:
+        """Drop the blocks from `depth` on. The spans must run from shallow to deep."""
+        while self.size.spans:
+            last = self.rows[self.size.spans - 1]
+            dropped = min(last.hi - last.lo, last.depth + last.hi - last.lo - depth)
+            if dropped <= 0:
+                return
+            last.hi -= dropped
+            self.size.blocks -= dropped
+            self.size.spans -= last.lo == last.hi
+
     def set_to_path(self, tree: Tree, last_run: int) -> None:
         """Become the blocks from a root down to the end of `last_run`."""
         runs, run = tree.path_runs[last_run] if last_run != NO_RUN else 0, last_run
