@@ -1,0 +1,101 @@
+"""Whether a tier that wasn't given would pay, and how large it should be."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kvtune.advice.sizing.curve import BySize, SizeCurve, reach_blocks, smallest_with
+from kvtune.advice.sizing.daily import Daily
+from kvtune.engines.engine import Engine
+from kvtune.errors import InputError
+from kvtune.records.sizing import KNEE_SHARE, Addition, Verdict
+from kvtune.replay.plan import Plan
+
+TIERS = ("hbm", "dram", "ssd")
+
+
+def with_tier(engine: Engine, default: Plan, tier: str, blocks: int) -> Plan | str:
+    """The engine's default plan with this tier too, or why it can't have it."""
+    sizes = {n: spec.capacity_blocks for n, spec in zip(default.names, default.tiers, strict=True)}
+    sizes[tier] = blocks
+    try:
+        plan = engine.default_plan({name: sizes[name] for name in TIERS if name in sizes})
+    except InputError as error:
+        return str(error)
+    return engine.refusal(plan) or plan
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The curve picks a size, and a replay of `plan` has the last word."""
+
+    curve: SizeCurve
+    engine: Engine
+    default: Plan
+    tier: str
+    daily: Daily | None
+    min_gain: float
+
+    @cached_property
+    def plan(self) -> Plan | Addition:
+        """What to replay, or the verdict where the curve leaves nothing to try."""
+        if isinstance(self._layout, str):
+            return Addition(tier=self.tier, verdict="unsupported", refusal=self._layout)
+        sizes_blocks, saving_s = self._savings(self._layout)
+        if not (useful := [blocks for blocks in sizes_blocks if self._is_enough(saving_s(blocks))]):
+            is_slow = saving_s(sizes_blocks[-1]) < 0
+            return self._declined("too_slow" if is_slow else "little_to_gain")
+        if self._net_money(0, 0) is None:
+            blocks = max(smallest_with(KNEE_SHARE, saving_s, sizes_blocks), useful[0])
+        else:
+            best = max(useful, key=lambda blocks: self._net_money(blocks, saving_s(blocks)) or 0)
+            blocks = smallest_with(1, saving_s, [size for size in sizes_blocks if size <= best])
+            if (self._net_money(blocks, saving_s(blocks)) or 0) <= 0:
+                return self._declined("too_dear")
+        plan = with_tier(self.engine, self.default, self.tier, blocks)
+        if isinstance(plan, str):
+            return Addition(tier=self.tier, verdict="unsupported", refusal=plan)
+        return plan
+
+    def addition(self) -> Addition:
+        plan, trials, daily = self.plan, self.curve.trials, self.daily
+        if isinstance(plan, Addition):
+            return plan
+        size = self.curve.replayed(plan, plan.names.index(self.tier))
+        saved_s = trials.time_s(self.default) - size.prefill_time_s
+        if not self._is_enough(saved_s):
+            return self._declined("little_to_gain")
+        if (net := self._net_money(size.capacity_blocks, saved_s)) is not None and net <= 0:
+            return self._declined("too_dear")
+        sizes_blocks, saving_s = self._savings(plan)
+        smaller = [blocks for blocks in sizes_blocks if blocks < size.capacity_blocks]
+        half_blocks = smallest_with(0.5, saving_s, [*smaller, size.capacity_blocks])
+        return Addition(
+            tier=self.tier,
+            verdict="pays",
+            size=size,
+            gain_ratio=trials.gain(plan, over=self.default),
+            estimated_half_gain_bytes=half_blocks * self.curve.block_bytes,
+            gpu_hours_saved_per_day=daily.gpu_hours(saved_s) if daily else None,
+            worth=daily.worth(self.tier, size.capacity_bytes, saved_s) if daily else None,
+            ssd_wear=daily.ssd_wear(trials[plan].result) if daily and self.tier == "ssd" else None,
+        )
+
+    @cached_property
+    def _layout(self) -> Plan | str:
+        """The policies and placements, asked for at a size that no engine finds too small."""
+        return with_tier(self.engine, self.default, self.tier, 2 * reach_blocks(self.default))
+
+    def _savings(self, plan: Plan) -> tuple[list[int], BySize]:
+        level = plan.names.index(self.tier)
+        return self.curve.sizes_blocks(plan, level), self.curve.saving_s(plan, level)
+
+    def _is_enough(self, saved_s: float) -> bool:
+        return saved_s > 0 and saved_s >= self.min_gain * self.curve.trials.time_s(self.default)
+
+    def _net_money(self, blocks: int, saved_s: float) -> float | None:
+        capacity_bytes = blocks * self.curve.block_bytes
+        worth = self.daily.worth(self.tier, capacity_bytes, saved_s) if self.daily else None
+        return worth.net_money_per_day if worth else None
+
+    def _declined(self, verdict: Verdict) -> Addition:
+        return Addition(tier=self.tier, verdict=verdict)

@@ -1,0 +1,123 @@
+"""How large each tier should be, and what it is worth. docs/sizing.md defines the terms."""
+
+from typing import Literal
+
+from kvtune.records.common import Record
+
+KNEE_SHARE = 0.9  # of the prefill time that a tier could save at any size
+
+Verdict = Literal["pays", "too_slow", "little_to_gain", "too_dear", "unsupported"]
+
+
+class SizingGoals(Record, frozen=True, kw_only=True):
+    """What the user asked for. All prices are in one currency."""
+
+    target_hit_ratio: float | None = None
+    gpu_price_per_hour: float | None = None
+    dram_price_per_gib_month: float | None = None
+    ssd_price_per_gib_month: float | None = None
+    min_gain: float = 0.01
+
+
+class ReplayedSize(Record):
+    """A size for one tier, and what a replay with the engine's default policies gave.
+
+    `trace_limited`: so much of the trace goes by before it is full that a longer one may differ.
+    """
+
+    capacity_blocks: int
+    capacity_bytes: int
+    token_hit_ratio: float
+    prefill_time_s: float
+    trace_limited: bool
+
+
+class TierKnee(Record):
+    """`knee` is None where no size of this tier saves `min_gain`."""
+
+    tier: str
+    given_bytes: int
+    knee: ReplayedSize | None
+
+
+class Target(Record):
+    """The least of `tier`, under the tiers above it, that reaches the target.
+
+    `size` is None above the ceiling. If `reached` is false, it is the largest size replayed.
+    """
+
+    token_hit_ratio: float
+    ceiling_hit_ratio: float
+    met_by_plan: bool
+    reached: bool
+    tier: str | None
+    size: ReplayedSize | None
+
+
+class Fp8Gain(Record):
+    """The recommended plan in the same bytes, with an 8-bit KV cache. Quality isn't measured."""
+
+    capacity_factor: float
+    token_hit_ratio: float
+    prefill_time_s: float
+    load_time_s: float
+    gain_ratio: float
+
+
+class SsdWear(Record):
+    """Drive writes are those of a drive exactly as large as the tier."""
+
+    written_bytes_per_day: float
+    drive_writes_per_day: float
+
+
+class Worth(Record):
+    """The GPU time that a tier saves, against the price of its memory."""
+
+    saved_money_per_day: float
+    cost_money_per_day: float | None
+    net_money_per_day: float | None
+
+
+class TierWorth(Worth):
+    """A given tier, against the tiers above it alone."""
+
+    tier: str
+
+
+class Savings(Record):
+    """The recommended plan's. `busy_replicas` is its prefill time over the trace's duration."""
+
+    gpu_hours_per_day_vs_default: float
+    gpu_hours_per_day_vs_no_cache: float
+    money_per_day_vs_default: float | None
+    money_per_day_vs_no_cache: float | None
+    tiers: list[TierWorth]
+    busy_replicas: float
+
+
+class Addition(Record, kw_only=True):
+    """A tier that wasn't given, against the default plan. Only one that pays has a size."""
+
+    tier: str
+    verdict: Verdict
+    refusal: str | None = None
+    size: ReplayedSize | None = None
+    gain_ratio: float | None = None
+    estimated_half_gain_bytes: int | None = None
+    gpu_hours_saved_per_day: float | None = None
+    worth: Worth | None = None
+    ssd_wear: SsdWear | None = None
+
+
+class Sizing(Record):
+    """All simulated. Figures per day are None for a trace without duration."""
+
+    goals: SizingGoals
+    duration_s: float
+    knees: list[TierKnee]
+    target: Target | None
+    additions: list[Addition]
+    fp8: Fp8Gain | None
+    ssd_wear: SsdWear | None
+    savings: Savings | None
