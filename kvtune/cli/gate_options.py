@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from kvtune.cli.console import tell
 from kvtune.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ class GateOptions:
         if self.baseline is not None:
             baseline = read_stored(self.baseline, Baseline, "--baseline")
         elif self.max_regression is not None:
-            raise InputError("--max-regression has nothing to compare with. Add --baseline.")
+            # Not an error: a config file sets it for the first run too, before there is a baseline.
+            tell("warning", "--max-regression is not checked without --baseline.", "yellow")
         return Limits(
             min_hit_ratio=self.min_hit_ratio,
             max_regret=self.max_regret,

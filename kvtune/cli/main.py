@@ -9,12 +9,14 @@ import typer
 
 from kvtune import __version__
 from kvtune.cli.analyze import analyze
+from kvtune.cli.config import with_config
 from kvtune.cli.console import tell
 from kvtune.cli.groups import with_option_groups
 from kvtune.cli.ingest import ingest
 from kvtune.cli.listing import listing
 from kvtune.cli.recommend import recommend
 from kvtune.cli.replay import replay
+from kvtune.cli.schema import schema
 from kvtune.cli.synth import synth
 from kvtune.cli.validate import validate
 from kvtune.errors import KvtuneError, MissingResourceError
@@ -27,7 +29,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "ingest": ingest,
     "synth": synth,
     "list": listing,
+    "schema": schema,
 }
+_NOTHING_TO_CONFIGURE = {"list", "schema"}
 
 app = typer.Typer(
     name="kvtune",
@@ -36,8 +40,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for name, command in COMMANDS.items():
-    app.command(name)(with_option_groups(command))
+
+
+def _add_commands() -> None:
+    flat = {name: with_option_groups(command) for name, command in COMMANDS.items()}
+    configurable = {name: flat[name] for name in flat if name not in _NOTHING_TO_CONFIGURE}
+    for name, command in flat.items():
+        app.command(name)(with_config(name, configurable) if name in configurable else command)
+
+
+_add_commands()
 
 
 def _print_version(wanted: bool) -> None:

@@ -28,7 +28,7 @@ def read_stored(path_or_dash: str, type: type[Stored], flag: str) -> Stored:
     """Read the document that `flag` names. Unknown keys are ignored."""
     command, usage = _COMMAND_AND_USAGE[type]
     try:
-        fields = _decode(_read(path_or_dash))
+        fields = _decode(read_text(path_or_dash))
         _check_command(fields, command)
         _check_versions(fields)
         return msgspec.convert(fields, type)
@@ -36,6 +36,17 @@ def read_stored(path_or_dash: str, type: type[Stored], flag: str) -> Stored:
         raise InputError(
             f"{flag} {path_or_dash}: {error}. Give what `kvtune {usage}` writes."
         ) from None
+
+
+def read_text(path_or_dash: str) -> str:
+    """Read a small text file in any Unicode encoding. An error is a clause about that file."""
+    data = _read(path_or_dash)
+    if len(data) > _LARGEST_BYTES:
+        raise InputError("is too large")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise InputError("is not UTF-8 or UTF-16 text") from None
 
 
 def _read(path_or_dash: str) -> bytes:
@@ -52,16 +63,11 @@ def _read(path_or_dash: str) -> bytes:
         raise InputError("is not a file name") from None
 
 
-def _decode(data: bytes) -> Any:
-    if len(data) > _LARGEST_BYTES:
-        raise InputError("is too large for a report")
+def _decode(text: str) -> Any:
+    if not text.strip():
+        raise InputError("is empty")
     try:
-        text = data.decode(json.detect_encoding(data))
-        if not text.strip():
-            raise InputError("is empty")
         return msgspec.json.decode(text)
-    except UnicodeError:
-        raise InputError("is not UTF-8 or UTF-16 text") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"is not one JSON document ({error})") from None
 

@@ -55,5 +55,8 @@ def test_an_edit_two_imports_away_changes_the_cached_name(tmp_path):
     assert run() == ("11 compiled", 1)
     (package / "unrelated.py").write_text("STEP = 5\n")
     assert run() == ("11 loaded", 1)
+    for source in package.rglob("*.py"):  # as after a fresh install
+        os.utime(source, (0, 0))
+    assert run() == ("11 loaded", 1)
     (package / "leaf.py").write_text("STEP = 2\n")
     assert run() == ("12 compiled", 2)
