@@ -9,7 +9,7 @@ KNEE_SHARE = 0.9  # of the prefill time that a tier could save at any size
 Verdict = Literal["pays", "too_slow", "little_to_gain", "too_dear", "unsupported"]
 
 
-class SizingGoals(Record, frozen=True, kw_only=True):
+class SizingGoals(Record, kw_only=True):
     """What the user asked for. All prices are in one currency."""
 
     target_hit_ratio: float | None = None
@@ -65,10 +65,14 @@ class Fp8Gain(Record):
 
 
 class SsdWear(Record):
-    """Drive writes are those of a drive exactly as large as the tier."""
+    """Drive writes are those of a drive exactly as large as the tier.
+
+    `bandwidth_factor` is the mean rate of writes over the SSD's bandwidth.
+    """
 
     written_bytes_per_day: float
     drive_writes_per_day: float
+    bandwidth_factor: float
 
 
 class Worth(Record):

@@ -15,8 +15,7 @@ TIERS = ("hbm", "dram", "ssd")
 
 def with_tier(engine: Engine, default: Plan, tier: str, blocks: int) -> Plan | str:
     """The engine's default plan with this tier too, or why it can't have it."""
-    sizes = {n: spec.capacity_blocks for n, spec in zip(default.names, default.tiers, strict=True)}
-    sizes[tier] = blocks
+    sizes = default.capacities_blocks | {tier: blocks}
     try:
         plan = engine.default_plan({name: sizes[name] for name in TIERS if name in sizes})
     except InputError as error:

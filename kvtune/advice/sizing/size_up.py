@@ -29,7 +29,7 @@ def size_up(
     """`plan` is the recommendation, and `default` the engine's own for the same tiers."""
     curve = SizeCurve(trials)
     duration_s = float(trials.accounting.trace.arrival_s[-1])
-    daily = Daily(duration_s, trials.cost.replica.tp, goals) if duration_s > 0 else None
+    daily = Daily(duration_s, trials.cost, goals) if duration_s > 0 else None
     at_knees = [_at_knee(curve, down_to(default, n), goals) for n in range(len(default.tiers))]
     candidates = [
         Candidate(curve, engine, default, tier, daily, goals.min_gain)

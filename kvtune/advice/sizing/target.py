@@ -11,6 +11,7 @@ from kvtune.replay.plan import Plan
 
 # An engine's own rules cost hits that the curve counts. Each retry adds this much more room.
 _MARGINS = (1.01, 1.1)
+_MOST_SHORTFALL = 1.25  # on a flat stretch of the curve, the shortfall says little
 _ROUNDING = 1e-12
 
 
@@ -33,7 +34,7 @@ def size_for_target(
     for margin in _MARGINS:
         if (replayed_ratio := trials[sized].result.token_hit_ratio) >= least_ratio:
             break
-        shortfall = min(needed / reach_for(replayed_ratio * (1 - _ROUNDING)), 1.25)
+        shortfall = min(needed / reach_for(replayed_ratio * (1 - _ROUNDING)), _MOST_SHORTFALL)
         reach = math.ceil(reach * shortfall * margin)
         sized = _with_reach(engine, default, reach)
     size = curve.replayed(sized, len(sized.tiers) - 1)

@@ -16,6 +16,8 @@ from kvtune.reports.page import Bullets, Part, Section, Table
 from kvtune.reports.pages.phrases import percent
 from kvtune.units import format_bytes, format_duration
 
+_USUAL_DRIVE_WRITES_PER_DAY = 3
+
 
 def sizing_sections(sizing: Sizing) -> list[Section]:
     return [Section("Sizes, simulated", _sizes(sizing)), _day(sizing)]
@@ -34,6 +36,7 @@ def _sizes(sizing: Sizing) -> list[Part]:
     if findings:
         parts.append(Bullets(findings))
     sizes = [tier.knee for tier in sizing.knees] + [addition.size for addition in sizing.additions]
+    sizes += [sizing.target.size] if sizing.target else []
     if any(size and size.trace_limited for size in sizes):
         parts.append(
             "* Over a quarter of the trace goes by before this is full. A longer trace may call "
@@ -65,7 +68,8 @@ def _addition(addition: Addition, min_gain: float) -> str:
         if addition.refusal:
             return f"{name} can't be added to these tiers: {addition.refusal.rstrip('.')}."
         return f"Don't add {name}: {why[addition.verdict]}"
-    text = f"Adding {_marked(size)} of {name} saves {percent(addition.gain_ratio)} of prefill time"
+    gain = percent(addition.gain_ratio)
+    text = f"Adding just {name}: {_marked(size)} saves {gain} of prefill time"
     if addition.gpu_hours_saved_per_day is not None:
         text += f", {_amount(addition.gpu_hours_saved_per_day)} GPU-hours a day"
     half_bytes = addition.estimated_half_gain_bytes
@@ -82,15 +86,15 @@ def _target(target: Target) -> str:
     goal, size = f"A hit ratio of {target.token_hit_ratio * 100:g}%", target.size
     if size is None or target.tier is None:
         return f"{goal} is out of reach: an unlimited cache hits {target.ceiling_hit_ratio:.2%}."
-    memory = f"{format_bytes(size.capacity_bytes)} of {target.tier.upper()}"
+    memory = f"{_marked(size)} of {target.tier.upper()}"
     plan = f"The recommended plan {'reaches it' if target.met_by_plan else 'falls short'}."
     if not target.reached:
         return (
             f"{goal} wasn't reached with the default policies: {memory}, the most tried, hits "
             f"{size.token_hit_ratio:.2%}, and the ceiling is {target.ceiling_hit_ratio:.2%}. {plan}"
         )
-    blocks = f"{size.capacity_blocks:,}blocks"
-    return f"{goal} takes {memory} ({blocks}) with the default policies. {plan}"
+    exactly = f"--{target.tier} {size.capacity_blocks}blocks"
+    return f"{goal} takes {memory} ({exactly}) with the default policies. {plan}"
 
 
 def _fp8(fp8: Fp8Gain) -> str:
@@ -139,10 +143,15 @@ def _worth(worth: Worth) -> str:
 
 
 def _wear(wear: SsdWear) -> str:
-    return (
+    text = (
         f"{format_bytes(wear.written_bytes_per_day)} of writes a day, or "
         f"{_amount(wear.drive_writes_per_day)} drive writes a day at that size"
     )
+    if wear.drive_writes_per_day > _USUAL_DRIVE_WRITES_PER_DAY:
+        text += f"; few drives are rated above {_USUAL_DRIVE_WRITES_PER_DAY}, and wear isn't priced"
+    if wear.bandwidth_factor > 1:
+        text += f". It couldn't keep up: that is {wear.bandwidth_factor:,.1f}x its bandwidth"
+    return text
 
 
 def _amount(number: float) -> str:
