@@ -40,7 +40,7 @@ SHRINK = 1 if ON_GPU else 256
 DECODE_TARGETS = {(64, 8192): 0.95, (1, 131072): 0.70}  # shares of the copy's bandwidth
 PREFILL_SHAPE, PREFILL_TARGET = (2048, 32768), 1.3
 ERROR_TARGET, PREDICTION_TARGET = 1e-2, 0.10
-DEPLOYMENT = "--model llama-3.1-8b --hbm 32GiB --dram 128GiB"
+DEPLOYMENT = "--model llama-3.1-8b --hbm 32GiB --dram 128GiB --engine any"
 
 Row = tuple[str, str, str, str]
 

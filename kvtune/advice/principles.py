@@ -13,8 +13,7 @@ CROWDING_RATIO = 0.25
 DEPTH_COST_FACTOR = 1.1
 
 QUICK_DEMOTION = ("lru:probation=0.05", "lru:probation=0.2", "s3fifo")
-_WITH_HOLES = ("partial-node:chunk_tokens=1024", "partial-node:chunk_tokens=8192")
-_WITH_HOLES += ("partial-node:probation=0.1",)
+_WITH_HOLES = ("partial-node", "partial-node:chunk_tokens=8192", "partial-node:probation=0.1")
 _ALWAYS = ("lru", "arc", "forecast:objective=hits")
 GRANULARITIES = {  # coarsest first
     "conversation": "lru:granularity=conversation",

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from kvtune.advice.principles import CROWDING_RATIO, QUICK_DEMOTION
+from kvtune.advice.principles import CROWDING_RATIO, DEPTH_COST_FACTOR
 from kvtune.advice.search import Search
-from kvtune.advice.trials import Trials
+from kvtune.advice.unrestricted import OpenSearch
 from kvtune.records.choices import HitRule, Placement
-from kvtune.records.common import Notice
 from kvtune.replay.plan import Plan
 from kvtune.units import format_bytes
 
@@ -15,120 +14,137 @@ _UNITS = {
     "node": "whole radix nodes",
     "chunk": "chunks of 4,096 tokens",
 }
+# What marks a policy, or an engine's setting, as a form of a principle.
+_DEMOTES_QUICKLY = ("probation", "s3fifo", "store_threshold", "slru", "selective")
+_WEIGHS_COMPUTE = ("forecast", "marconi", "partial-node")
+_SSD_FILTER = "forecast:min_return=0.1"
 
 
 def reasons_for(search: Search, plan: Plan, level: int) -> list[str]:
-    """The choice first, then the evidence for each of the other principles."""
-    if search.trials[plan].result.tiers[level].filled:
-        explain = (_baseline, _quick_demotion, _compute_awareness, _granularity, _traffic)
-        reasons = [reason for why in explain if (reason := why(search, plan, level))]
-    else:
+    """The choice first, then the evidence for each of the study's principles."""
+    rivals = [rival for rival in search.rivals(plan, level) if rival != plan]
+    filled = search.trials[plan].result.tiers[level].filled
+    if not filled and plan.tiers[level].policy == _usual(search, plan, level).tiers[level].policy:
         reasons = ["It never fills, so the trace can't judge what it should evict."]
-    return [*reasons, _placement_reason(search.trials, plan, level)] if level else reasons
+    elif not rivals:
+        reasons = [f"{search.engine.launch(plan).engine} offers no choice here."]
+    else:
+        reasons = [_choice(search, plan, level, rivals)]
+        reasons += [why(search, plan, level, [plan, *rivals]) for why in (_demotion, _depth)]
+    if isinstance(search, OpenSearch):
+        reasons += [_granularity(search, plan, level)] if filled else []
+        reasons += _traffic(search, plan, level)
+        reasons += [_placement(search, plan, level)] if level else []
+    return reasons
 
 
-def tier_warnings(trials: Trials, plan: Plan) -> list[Notice]:
-    warnings = []
-    for level, tier in enumerate(trials[plan].result.tiers):
-        name = tier.tier.upper()
-        if not tier.filled:
-            message = f"{name} never fills: the trace is too short to judge its policy or size."
-            warnings.append(Notice("never_fills", message))
-        above = Plan(plan.names[:level], plan.tiers[:level])
-        mirrors = tier.placement is Placement.WRITE_THROUGH
-        if mirrors and tier.capacity_blocks <= above.joint_capacity_blocks:
-            message = (
-                f"{name} is no larger than what lies above it, so as a write-through tier it "
-                "mostly holds copies. Make it larger, or exclusive."
-            )
-            warnings.append(Notice("mirror_too_small", message))
-        if level and (gain := trials.gain(plan.without(level), over=plan)) > 0:
-            message = f"{name} is slower than recomputing: go without it, and save {gain:.1%}."
-            warnings.append(Notice("tier_too_slow", message))
-    return warnings
+def _usual(search: Search, plan: Plan, level: int) -> Plan:
+    """`plan` with the default in one tier, and wherever else the engine then needs it."""
+    default = search.default.tiers[search.default.names.index(plan.names[level])]
+    if isinstance(search, OpenSearch):
+        return plan.changed(level, policy=default.policy)
+    usual = (
+        other for other in (plan, *search.rivals(plan, level)) if other.tiers[level] == default
+    )
+    return next(usual, search.engine.default_plan(plan.capacities_blocks))
 
 
-def _baseline(search: Search, plan: Plan, level: int) -> str:
-    trials, chosen = search.trials, plan.tiers[level].policy
-    with_lru = plan.with_policy(level, "lru")
-    if plan != with_lru:
-        return f"{chosen.text} takes {_against(trials, plan, with_lru)} prefill time than lru here."
-    rivals = [variant for variant in search.policy_variants(plan, level) if variant != plan]
-    trials.run(rivals)
-    rival = min(rivals, key=trials.time_s)
-    short = f", short of --min-gain ({search.min_gain:.1%})" if trials.gain(rival, plan) > 0 else ""
+def _choice(search: Search, plan: Plan, level: int, rivals: list[Plan]) -> str:
+    usual = _usual(search, plan, level)
+    if plan != usual:
+        change = _confirmed(search, plan, usual)
+        return f"Against {_name(usual, level)}, {_name(plan, level)} has {change}."
+    rival = search.most_promising(plan, rivals)
     return (
-        f"lru stays: the best of {len(rivals)} other policies, {rival.tiers[level].policy.text}, "
-        f"takes {_against(trials, rival, plan)} prefill time{short}."
+        f"{_name(plan, level)} stays. The most promising of {len(rivals)} others, "
+        f"{_name(rival, level)}, has {_confirmed(search, rival, plan)}; "
+        f"--min-gain is {search.min_gain:.1%}."
     )
 
 
-def _quick_demotion(search: Search, plan: Plan, level: int) -> str:
-    crowding = search.principles.crowding(search.lru_written_blocks(plan, level))
+def _demotion(search: Search, plan: Plan, level: int, options: list[Plan]) -> str:
+    crowding = search.principles.crowding(search.default_written_blocks(plan, level))
     evidence = f"{crowding:.1%} of what LRU writes here is used once"
+    best = _best_of(search, plan, level, options, _DEMOTES_QUICKLY)
     if crowding < CROWDING_RATIO:
-        return f"Quick demotion isn't tried: only {evidence}."
-    return f"Quick demotion: {evidence}; {_best_of(search.trials, plan, level, QUICK_DEMOTION)}."
+        return f"Quick demotion has little to do: only {evidence}{best}."
+    return f"Quick demotion: {evidence}{best or ', but this engine has none for it'}."
 
 
-def _compute_awareness(search: Search, plan: Plan, level: int) -> str:
-    principles = search.principles
-    evidence = f"a typical prompt's last block costs {principles.depth_cost_factor:.2f}x its first"
-    if not principles.compute_aware:
+def _depth(search: Search, plan: Plan, level: int, options: list[Plan]) -> str:
+    factor, hit_rule = search.principles.depth_cost_factor, search.principles.hit_rule
+    evidence = f"a typical prompt's last block costs {factor:.2f}x its first"
+    if factor < DEPTH_COST_FACTOR:
         return f"Depth hardly matters: {evidence}."
-    holes = "allows holes" if principles.hit_rule is HitRule.ANY else "rules out holes"
-    best = _best_of(search.trials, plan, level, principles.compute_aware)
-    return f"Depth matters: {evidence}. The hit rule {holes}; {best}."
+    best = _best_of(search, plan, level, options, _WEIGHS_COMPUTE)
+    holes = "allows holes" if hit_rule is HitRule.ANY else "rules out holes"
+    return f"Depth matters: {evidence}. The hit rule {holes}{best or '; no option here weighs it'}."
 
 
-def _granularity(search: Search, plan: Plan, level: int) -> str:
+def _granularity(search: OpenSearch, plan: Plan, level: int) -> str:
     unit, loss = search.granularity(plan, level)
     if unit == "block":
-        return "Evict single blocks: even chunks of 4,096 tokens cost LRU time here."
-    return f"Evicting {_UNITS[unit]} would cost LRU {loss:.1%} of prefill time, with less metadata."
+        return "LRU should evict single blocks: even chunks of 4,096 tokens cost it here."
+    measure = search.judge.objective.words
+    return f"Evicting {_UNITS[unit]} would cost LRU {loss:.1%} of {measure}, with less metadata."
 
 
-def _traffic(search: Search, plan: Plan, level: int) -> str | None:
-    policy, trials = plan.tiers[level].policy, search.trials
+def _traffic(search: OpenSearch, plan: Plan, level: int) -> list[str]:
+    policy, trials, effects = plan.tiers[level].policy, search.trials, []
     tuned = {"min_return", "headroom"} & dict(policy.arguments).keys()
-    if not tuned:
-        return None
     kept = [part for part in policy.text.split(":") if part.partition("=")[0] not in tuned]
-    plain, tiers = (
-        trials[plan.with_policy(level, ":".join(kept))].result.tiers,
-        trials[plan].result.tiers,
-    )
-    effects = []
-    if "min_return" in tuned:
-        before, after = (format_bytes(result[level].written_bytes) for result in (plain, tiers))
-        effects.append(f"Refusing unlikely returns cuts writes from {before} to {after}.")
-    if "headroom" in tuned:
-        waits = [result[level + 1].waited_demotions for result in (plain, tiers)]
+    plain = plan.with_policy(level, ":".join(kept))
+    if plan.names[level] == "ssd":
+        filtered = plan if "min_return" in tuned else plan.with_policy(level, _SSD_FILTER)
+        before, after = (trials[p].result.tiers[level].written_bytes for p in (plain, filtered))
         effects.append(
-            f"Demoting early cuts requests waiting for room from {waits[0]:,} to {waits[1]:,}."
+            f"{_name(filtered, level)} writes {format_bytes(after)} instead of "
+            f"{format_bytes(before)}, with {_overall(search, filtered, plain)}."
         )
-    return " ".join(effects)
+    if "headroom" in tuned:
+        before, after = (trials[p].result.tiers[level + 1].waited_demotions for p in (plain, plan))
+        effects.append(f"Demoting early cuts requests that wait from {before:,} to {after:,}.")
+    return effects
 
 
-def _best_of(trials: Trials, plan: Plan, level: int, policies: Sequence[str]) -> str:
-    variants = [plan.with_policy(level, policy) for policy in policies]
-    trials.run(variants)
-    best = min(variants, key=trials.time_s)
-    change = _against(trials, best, plan.with_policy(level, "lru"))
-    return f"{best.tiers[level].policy.text} takes {change} time"
+def _placement(search: Search, plan: Plan, level: int) -> str:
+    mirrored, exclusive = (plan.changed(level, placement=placement) for placement in Placement)
+    change = _confirmed(search, exclusive, mirrored)
+    if plan == exclusive:
+        return f"Exclusive (holding only what the tier above evicts) has {change}."
+    return f"Write-through stays: exclusive has {change}."
 
 
-def _placement_reason(trials: Trials, plan: Plan, level: int) -> str:
-    if plan.tiers[level].placement is Placement.EXCLUSIVE:
-        mirrored = plan.changed(level, placement=Placement.WRITE_THROUGH)
-        return (
-            "Exclusive (holding only what the tier above evicts) takes "
-            f"{_against(trials, plan, mirrored)} prefill time than write-through."
-        )
-    exclusive = plan.changed(level, placement=Placement.EXCLUSIVE)
-    return f"Write-through stays: exclusive takes {_against(trials, exclusive, plan)} prefill time."
+def _best_of(
+    search: Search, plan: Plan, level: int, options: list[Plan], marks: Sequence[str]
+) -> str:
+    forms = [
+        option
+        for option in options
+        if any(mark in _name(option, level) for mark in marks)
+        and "objective=hits" not in _name(option, level)
+    ]
+    if not forms:
+        return ""
+    usual = _usual(search, plan, level)
+    best = search.most_promising(usual, forms)
+    return f"; {_name(best, level)} has {_overall(search, best, usual)}"
 
 
-def _against(trials: Trials, plan: Plan, other: Plan) -> str:
-    gain = trials.gain(plan, over=other)
-    return "the same" if abs(gain) < 5e-4 else f"{abs(gain):.1%} {'less' if gain > 0 else 'more'}"
+def _name(plan: Plan, level: int) -> str:
+    return plan.tiers[level].policy.text
+
+
+def _overall(search: Search, plan: Plan, over: Plan) -> str:
+    gain, objective = search.judge.whole_gain(plan, over), search.judge.objective
+    if abs(gain) < 5e-4:
+        return f"the same {objective.words}"
+    return f"{abs(gain):.1%} {'better' if gain > 0 else 'worse'} {objective.words}"
+
+
+def _confirmed(search: Search, plan: Plan, over: Plan) -> str:
+    gain = search.judge.gain(plan, over)
+    if gain.low_ratio is None or gain.high_ratio is None:
+        return f"{_overall(search, plan, over)}, on a trace too short to confirm it"
+    interval = f"{gain.low_ratio:+z.1%} to {gain.high_ratio:+z.1%}"
+    return f"{_overall(search, plan, over)} (a gain of {interval} on the later part)"

@@ -1,18 +1,24 @@
 """`recommend`: one policy per tier, from replays of the whole hierarchy."""
 
-from collections.abc import Mapping
-
 from msgspec.structs import asdict
 
-from kvtune.advice.reasons import reasons_for, tier_warnings
+from kvtune.advice.confidence import Judge
+from kvtune.advice.gates import check_gates
+from kvtune.advice.question import Question
+from kvtune.advice.reasons import reasons_for
 from kvtune.advice.search import Search
+from kvtune.advice.sizing import size_up
+from kvtune.advice.tier_warnings import tier_warnings
 from kvtune.advice.trials import Trials
-from kvtune.analysis.accounting import Accounting
+from kvtune.advice.unrestricted import OpenSearch, Unrestricted, unrestricted_gain
+from kvtune.analysis.accounting import Accounting, share
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.deployment.cost import CostModel
+from kvtune.engines.engine import Engine
+from kvtune.engines.registry import engine_named
 from kvtune.errors import InputError
 from kvtune.policies.spec import PolicySpec
-from kvtune.records.choices import HitRule
+from kvtune.records.choices import EngineName, Objective, Placement
 from kvtune.records.common import Settings
 from kvtune.records.recommendation import Headroom, Recommendation, TierAdvice
 from kvtune.replay.lru_equivalent import LruEquivalent
@@ -22,22 +28,11 @@ from kvtune.replay.sweep import Sweeper
 from kvtune.traces.trace import Trace
 from kvtune.units import Size, format_bytes
 
-DEFAULT_MIN_GAIN = 0.01
-
 
 def recommend(
-    trace: Trace,
-    cost: CostModel,
-    sizes: Mapping[str, Size],
-    *,
-    hit_rule: HitRule = HitRule.PREFIX,
-    min_gain: float = DEFAULT_MIN_GAIN,
-    sweeper: Sweeper | None = None,
+    trace: Trace, cost: CostModel, question: Question, sweeper: Sweeper | None = None
 ) -> Recommendation:
-    """`sizes` has the tiers by name. HBM is estimated from the GPU where it is absent."""
-    if not 0 <= min_gain <= 1:
-        raise InputError(f"--min-gain is {min_gain}, but is a share of prefill time. Try 0.01.")
-    replica = cost.replica
+    replica, sizes = cost.replica, question.sizes
     accounting = Accounting(trace, replica)
     warnings = [*base_warnings(accounting), *cost.warnings()]
     if "hbm" not in sizes:
@@ -46,41 +41,81 @@ def recommend(
         warnings.append(replica.hbm_estimate_notice())
     capacities = {name: accounting.blocks_in(size) for name, size in sizes.items()}
     warnings += replica.overfull_notices(accounting.bytes_in(capacities["hbm"]) or 0)
-    lru = PolicySpec.parse("lru")
-    default = Plan(tuple(sizes), tuple(TierSpec(lru, blocks) for blocks in capacities.values()))
 
-    trials = Trials(accounting, cost, hit_rule, sweeper or Sweeper())
-    search = Search(trials, default, min_gain)
+    is_open = question.engine is EngineName.ANY
+    engine = (
+        Unrestricted(replica, trace.block_tokens)
+        if is_open
+        else engine_named(question.engine, replica, trace.block_tokens)
+    )
+    default = _accepted(engine, engine.default_plan(capacities), "")
+    running = _running_plan(engine, default, question)
+    trials = Trials(accounting, cost, question.hit_rule, sweeper or Sweeper())
+    judge = Judge(trials, question.objective)
+    search = (OpenSearch if is_open else Search)(judge, engine, default, question.min_gain)
     plan = search.best_plan()
-    advice = [
-        TierAdvice(
-            **asdict(tier),
-            granularity=search.granularity(plan, level)[0] if tier.filled else None,
-            reasons=reasons_for(search, plan, level),
-        )
-        for level, tier in enumerate(trials[plan].result.tiers)
-    ]
-    others = sorted((other for other in trials.done if other != plan), key=trials.time_s)
+
+    advice = [_advice(search, plan, level) for level in range(len(plan.tiers))]
+    others = [other for other in trials.done if other != plan]
+    launch = None if is_open else engine.launch(plan)
+    duration_s = float(trace.arrival_s[-1])
+    write_rates = {tier.tier: share(tier.written_bytes, duration_s) for tier in advice}
+    warnings += tier_warnings(trials, plan, default) + engine.caveats(plan, write_rates)
     uncached_s = cost.compute_time_s(trace.input_tokens, accounting.prompt_cost).sum()
     settings: Settings = {f"{name}_blocks": blocks for name, blocks in capacities.items()}
-    settings |= {"hit_rule": hit_rule, "min_gain": min_gain}
-    return Recommendation(
+    settings |= question.settings() | {"tuning_requests": judge.tuning_requests}
+    report = Recommendation(
         command="recommend",
         settings=base_settings(accounting) | replica.settings() | cost.settings() | settings,
-        warnings=warnings + tier_warnings(trials, plan),
+        warnings=warnings,
         trace=trace.summary(),
         model=model_summary(accounting),
         tiers=advice,
         recommended=trials[plan].result,
         default=trials[default].result,
+        running=trials[running].result if question.running else None,
         gain_ratio=trials.gain(plan, over=default),
+        gains=[judge.gain(plan, default, objective) for objective in Objective],
+        regret_ratio=max(0.0, judge.whole_gain(plan, over=running)),
+        unrestricted_gain_ratio=None if is_open else unrestricted_gain(judge, plan),
         lru_equivalent_bytes=_lru_equivalent_bytes(trials, plan),
         uncached_prefill_time_s=float(uncached_s),
         headroom=_headroom(trials, plan.joint_capacity_blocks),
-        alternatives=[trials[other].result for other in others],
-        engine_args=[],
+        alternatives=[trials[other].result for other in sorted(others, key=trials.time_s)],
+        sizing=size_up(trials, engine, plan, default, question.goals),
+        engine_args=launch.args if launch else [],
+        launch=launch,
         gates=[],
     )
+    report.gates = check_gates(report, question.limits)
+    return report
+
+
+def _accepted(engine: Engine, plan: Plan, source: str) -> Plan:
+    if refusal := engine.refusal(plan):
+        raise InputError(f"{source}{refusal}")
+    return plan
+
+
+def _running_plan(engine: Engine, default: Plan, question: Question) -> Plan:
+    """The default, but for the policies and placements that were stated."""
+    plan = default
+    for tier, stated in question.running.items():
+        level = plan.names.index(tier)
+        for word in stated.split():
+            if level and word in list(Placement):
+                plan = plan.changed(level, placement=Placement(word))
+            else:
+                plan = plan.with_policy(level, word)
+    return _accepted(engine, plan, "--running: ")
+
+
+def _advice(search: Search, plan: Plan, level: int) -> TierAdvice:
+    tier, granularity = search.trials[plan].result.tiers[level], None
+    if isinstance(search, OpenSearch) and tier.filled:
+        granularity, _ = search.granularity(plan, level)
+    reasons = reasons_for(search, plan, level)
+    return TierAdvice(**asdict(tier), granularity=granularity, reasons=reasons)
 
 
 def _lru_equivalent_bytes(trials: Trials, plan: Plan) -> int | None:

@@ -1,105 +1,85 @@
-"""Find the best plan one change at a time. Every change has to earn its place."""
+"""Find the best plan one change at a time, then keep the changes that hold up later on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 
-from kvtune.advice.principles import GRANULARITIES, Principles
-from kvtune.advice.trials import Trials
-from kvtune.records.choices import Placement
-from kvtune.records.recommendation import PlanResult
+from kvtune.advice.confidence import Judge
+from kvtune.advice.principles import Principles
+from kvtune.engines.engine import Engine
 from kvtune.replay.plan import Plan
 
-NEGLIGIBLE_LOSS = 0.005
-_MOST_ROUNDS = 3
-_MIN_RETURNS = (0.05, 0.1, 0.2, 0.4)
-_HEADROOMS = (0.01, 0.03, 0.1)
+_MOST_ROUNDS = 2
+# The earlier part includes the caches' warm-up, in which no policy can gain.
+_PROMISING_SHARE_OF_MIN_GAIN = 0.5
 
 
 class Search:
-    def __init__(self, trials: Trials, default: Plan, min_gain: float) -> None:
-        self.trials, self.default, self.min_gain = trials, default, min_gain
-        self.principles = Principles(trials.accounting, trials.simulation.hit_rule)
+    def __init__(self, judge: Judge, engine: Engine, default: Plan, min_gain: float) -> None:
+        self.judge, self.trials, self.engine = judge, judge.trials, engine
+        self.default, self.min_gain = default, min_gain
+        self.principles = Principles(self.trials.accounting, self.trials.simulation.hit_rule)
 
     def best_plan(self) -> Plan:
-        """Return a plan that no single change improves by `min_gain`, with its traffic tuned."""
         plan = self.default
-        for _ in range(_MOST_ROUNDS):
-            before = plan
-            for level in range(len(plan.tiers)):
-                for variants in (self.placement_variants, self.policy_variants):
-                    plan = self._best([plan, *variants(plan, level)])
-            if plan == before:
-                break
-        for level in range(1, len(plan.tiers)):
-            plan = self._with_less_traffic(plan, level)
+        for step in self._promising_steps():
+            if all(self.judge.confirms(step, over, self.min_gain) for over in (plan, self.default)):
+                plan = step
+        for level in range(len(plan.tiers)):
+            for variants in self.moves():
+                plan = self._without_passengers(plan, variants(plan, level))
         return plan
 
-    def placement_variants(self, plan: Plan, level: int) -> list[Plan]:
-        return [plan.changed(level, placement=placement) for placement in Placement if level]
+    def moves(self) -> Iterator[Callable[[Plan, int], list[Plan]]]:
+        """The kinds of change to try on a tier, in order."""
+        yield self.rivals
 
-    def policy_variants(self, plan: Plan, level: int) -> list[Plan]:
-        """A tier that never evicts gives the same result under every policy, so it keeps LRU."""
-        if not self.trials[plan].result.tiers[level].filled:
-            return [plan.with_policy(level, "lru")]
-        names = self.principles.candidates(self.lru_written_blocks(plan, level))
-        return [plan.with_policy(level, name) for name in names]
+    def rivals(self, plan: Plan, level: int) -> list[Plan]:
+        """`plan` with other policies in one tier."""
+        return self.engine.variants(plan, level)
 
-    def lru_written_blocks(self, plan: Plan, level: int) -> int:
-        tier = self.trials[plan.with_policy(level, "lru")].result.tiers[level]
+    def without(self, plan: Plan, level: int) -> list[Plan]:
+        shorter = plan.without(level)
+        return [] if self.engine.refusal(shorter) else [shorter]
+
+    def most_promising(self, plan: Plan, variants: list[Plan]) -> Plan:
+        self.trials.run(variants)
+        return max(variants, key=lambda variant: self.judge.tuning_gain(variant, over=plan))
+
+    def default_written_blocks(self, plan: Plan, level: int) -> int:
+        """What the engine's default, which is always a kind of LRU, writes to a tier of `plan`."""
+        tier = self.trials[self.default].result.tiers[self.default.names.index(plan.names[level])]
         return tier.written_bytes * tier.capacity_blocks // tier.capacity_bytes
 
-    def granularity(self, plan: Plan, level: int) -> tuple[str, float]:
-        """The coarsest unit that costs LRU almost nothing in a tier, and what it costs."""
-        by_block = plan.with_policy(level, "lru")
-        for unit, policy in GRANULARITIES.items():
-            loss = -self.trials.gain(plan.with_policy(level, policy), over=by_block)
-            if loss <= NEGLIGIBLE_LOSS:
-                return unit, max(0.0, loss)
-        return "block", 0.0
-
-    def _best(self, variants: list[Plan]) -> Plan:
-        """Return the fastest variant if it clearly beats the one closest to the default."""
-        self.trials.run(variants)
-        plainest = min(variants, key=self._departures)
-        fastest = min(variants, key=self.trials.time_s)
-        gain = self.trials.gain(fastest, over=plainest)
-        return fastest if gain > 0 and gain >= self.min_gain else plainest
+    def _without_passengers(self, plan: Plan, variants: list[Plan]) -> Plan:
+        """Undo a change that came along with a good one, but has no sure gain of its own."""
+        plainer = min([plan, *variants], key=self._departures)
+        if plainer == plan or self.judge.confirms(plan, plainer, 0):
+            return plan
+        return plainer if self.judge.confirms(plainer, self.default, self.min_gain) else plan
 
     def _departures(self, plan: Plan) -> int:
+        usual = dict(zip(self.default.names, self.default.tiers, strict=True))
         return sum(
-            (tier.policy != usual.policy) + (tier.placement != usual.placement)
-            for tier, usual in zip(plan.tiers, self.default.tiers, strict=True)
+            (tier.policy != usual[name].policy) + (tier.placement != usual[name].placement)
+            for name, tier in zip(plan.names, plan.tiers, strict=True)
         )
 
-    def _with_less_traffic(self, plan: Plan, level: int) -> Plan:
-        """Let a forecast keep dead blocks off the SSD, and demote before requests have to wait."""
-        if plan.names[level] == "ssd":
-            plan = self._tuned(
-                plan, level, "min_return", _MIN_RETURNS, lambda r: r.tiers[level].written_bytes
-            )
-        if plan.tiers[level].placement is Placement.EXCLUSIVE:
-            plan = self._tuned(
-                plan, level - 1, "headroom", _HEADROOMS, lambda r: r.tiers[level].waited_demotions
-            )
-        return plan
+    def _promising_steps(self) -> list[Plan]:
+        """Plans that each improve on the one before, on the earlier part of the trace."""
+        steps = [self.default]
 
-    def _tuned(
-        self,
-        plan: Plan,
-        level: int,
-        parameter: str,
-        values: Iterable[float],
-        burden: Callable[[PlanResult], int],
-    ) -> Plan:
-        """Return the setting with the least burden, of those that cost almost no time."""
-        policy, trials = plan.tiers[level].policy, self.trials
-        if policy.info.name != "forecast":
-            return plan
-        variants = [plan.with_policy(level, f"{policy.text}:{parameter}={v}") for v in values]
-        trials.run(variants)
-        cheap = [
-            variant
-            for variant in variants
-            if trials.gain(variant, over=plan) >= -NEGLIGIBLE_LOSS
-            and trials.gain(variant, over=self.default) >= self.min_gain
-        ]
-        return min([plan, *cheap], key=lambda variant: burden(trials[variant].result))
+        def consider(variants: list[Plan]) -> None:
+            best = self.most_promising(steps[-1], [steps[-1], *variants])
+            gain = self.judge.tuning_gain(best, over=steps[-1])
+            if gain > 0 and gain >= _PROMISING_SHARE_OF_MIN_GAIN * self.min_gain:
+                steps.append(best)
+
+        for level in range(len(self.default.tiers) - 1, 0, -1):
+            consider(self.without(steps[-1], level))
+        for _ in range(_MOST_ROUNDS):
+            before = steps[-1]
+            for level in range(len(before.tiers)):
+                for variants in self.moves():
+                    consider(variants(steps[-1], level))
+            if steps[-1] == before:
+                break
+        return steps[1:]

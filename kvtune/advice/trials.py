@@ -12,13 +12,16 @@ from kvtune.records.recommendation import PlanResult, TierResult
 from kvtune.replay.plan import Plan
 from kvtune.replay.simulation import Outcome, Simulation
 from kvtune.replay.sweep import Sweeper
-from kvtune.traces.tree import Floats
+from kvtune.traces.tree import Floats, Int64s
+
+TAIL_QUANTILE = 0.99
 
 
 @dataclass(frozen=True)
 class Trial:
     result: PlanResult
     request_time_s: Floats
+    request_hit_tokens: Int64s
 
 
 class Trials:
@@ -83,5 +86,6 @@ class Trials:
             token_hit_ratio=share(hit_tokens.sum(), trace.input_tokens.sum()),
             compute_saved_ratio=share(ledger.saved_cost.sum(), self.accounting.prompt_cost.sum()),
             prefill_time_s=float(request_time_s.sum()),
+            ttft_p99_s=float(np.quantile(request_time_s, TAIL_QUANTILE, method="inverted_cdf")),
         )
-        return Trial(result, request_time_s)
+        return Trial(result, request_time_s, hit_tokens.sum(axis=0))

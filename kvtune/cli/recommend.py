@@ -1,8 +1,9 @@
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from kvtune.cli.console import watched_sweeper
+from kvtune.cli.gate_options import GateOptions
 from kvtune.cli.options import (
     SIZE_FORMS,
     HitRuleOption,
@@ -12,8 +13,9 @@ from kvtune.cli.options import (
     parsed,
 )
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.sizing_options import SizingOptions
 from kvtune.errors import InputError
-from kvtune.records.choices import HitRule
+from kvtune.records.choices import EngineName, HitRule, Objective
 from kvtune.units import parse_size
 
 
@@ -25,21 +27,32 @@ def recommend(
     ] = None,
     dram: Annotated[str | None, Option(metavar="SIZE", help="Host memory per replica.")] = None,
     ssd: Annotated[str | None, Option(metavar="SIZE", help="Disk per replica.")] = None,
+    engine: Annotated[
+        EngineName, Option(help="Search only what it can be told to do; any lifts all limits.")
+    ] = EngineName.VLLM,
+    objective: Annotated[Objective, Option(help="What to improve.")] = Objective.PREFILL_TIME,
     min_gain: Annotated[
-        float, Option(metavar="SHARE", help="Prefill time that a change must save.")
+        float, Option(metavar="SHARE", help="Of the objective, that a change must surely gain.")
     ] = 0.01,
+    running: Annotated[
+        list[str] | None,
+        Option(metavar="TIER=POLICY", help="What a tier runs now. [default: the engine's default]"),
+    ] = None,
     hit_rule: HitRuleOption = HitRule.PREFIX,
     jobs: JobsOption = None,
+    gates: GateOptions,
+    sizing: SizingOptions,
     server: ServerOptions,
     trace: TraceOptions,
     output: OutputOptions,
 ) -> None:
-    """Choose an eviction policy for each of HBM, DRAM and SSD.
+    """Choose a policy for each of HBM, DRAM and SSD, with the flags that apply it.
 
     \b
     Example:
       kvtune recommend trace.jsonl --model qwen3-32b --tp 2 --dram 512GiB
     """
+    from kvtune.advice.question import Question
     from kvtune.advice.recommend import recommend
     from kvtune.reports.pages.recommendation import recommendation_page
 
@@ -49,12 +62,34 @@ def recommend(
         for tier, text in given.items()
         if text is not None
     }
-    if server.calibration == "-" and "-" in trace.traces:
-        raise InputError("only one input can be standard input. Put the other in a file.")
+    if [server.calibration, gates.baseline, *trace.traces].count("-") > 1:
+        raise InputError("only one input can be standard input. Put the others in files.")
+    question = Question(
+        sizes,
+        engine,
+        objective,
+        hit_rule,
+        min_gain,
+        _by_tier(running),
+        sizing.goals(),
+        gates.limits(),
+    )
     cost = server.cost_model()
     loaded = trace.load()
     with watched_sweeper(jobs) as sweeper:
-        advice = recommend(
-            loaded, cost, sizes, hit_rule=hit_rule, min_gain=min_gain, sweeper=sweeper
-        )
+        advice = recommend(loaded, cost, question, sweeper)
     output.emit(advice, recommendation_page(advice))
+    if not all(gate.passed for gate in advice.gates):
+        raise Exit(1)
+
+
+def _by_tier(running: list[str] | None) -> dict[str, str]:
+    policies: dict[str, str] = {}
+    for text in running or ():
+        tier, _, policy = (part.strip() for part in text.partition("="))
+        if not policy or tier.lower() in policies:
+            raise InputError(
+                f"--running {text}: give each tier once, like --running dram=vllm-offload-arc."
+            )
+        policies[tier.lower()] = policy
+    return policies

@@ -11,3 +11,20 @@ class HitRule(StrEnum):
 class Placement(StrEnum):
     WRITE_THROUGH = "write-through"  # mirrors the tiers above
     EXCLUSIVE = "exclusive"  # takes what the tier above evicts
+
+
+class Objective(StrEnum):
+    PREFILL_TIME = "prefill-time"
+    TAIL_TTFT = "tail-ttft"  # the 99th percentile of a request's prefill time
+    HIT_RATIO = "hit-ratio"
+
+    @property
+    def words(self) -> str:
+        return "p99 TTFT" if self is Objective.TAIL_TTFT else self.replace("-", " ")
+
+
+class EngineName(StrEnum):
+    VLLM = "vllm"
+    SGLANG = "sglang"
+    LMCACHE = "lmcache"  # vLLM with an LMCache server
+    ANY = "any"

@@ -1,7 +1,8 @@
 """The result of `recommend`."""
 
-from kvtune.records.choices import Placement
+from kvtune.records.choices import Objective, Placement
 from kvtune.records.common import CacheResult, Record, TraceDocument
+from kvtune.records.sizing import Sizing
 
 
 class TierResult(Record):
@@ -36,6 +37,21 @@ class PlanResult(Record):
     token_hit_ratio: float
     compute_saved_ratio: float
     prefill_time_s: float
+    ttft_p99_s: float
+
+
+class Gain(Record):
+    """The share of an objective by which one plan beats another.
+
+    `ratio` is over the whole trace. The rest is over its later part, which the search didn't see,
+    with a 95% interval; that part may be too short to have one.
+    """
+
+    objective: Objective
+    ratio: float
+    later_ratio: float
+    low_ratio: float | None
+    high_ratio: float | None
 
 
 class Headroom(CacheResult):
@@ -73,10 +89,16 @@ class Recommendation(TraceDocument, kw_only=True):
     tiers: list[TierAdvice]
     recommended: PlanResult
     default: PlanResult
+    running: PlanResult | None
     gain_ratio: float
+    gains: list[Gain]
+    regret_ratio: float
+    unrestricted_gain_ratio: float | None
     lru_equivalent_bytes: int | None
     uncached_prefill_time_s: float
     headroom: Headroom
     alternatives: list[PlanResult]
+    sizing: Sizing
     engine_args: list[str]
+    launch: Launch | None
     gates: list[Gate]

@@ -29,6 +29,12 @@ class Plan:
         return Plan(tuple(names), tuple(tiers))
 
     @property
+    def capacities_blocks(self) -> dict[str, int]:
+        return {
+            name: tier.capacity_blocks for name, tier in zip(self.names, self.tiers, strict=True)
+        }
+
+    @property
     def joint_capacity_blocks(self) -> int:
         """The distinct blocks that the tiers hold together: a mirror adds only its excess."""
         joint = group = 0

@@ -32,7 +32,14 @@ class Chart:
     log_x: bool = False
 
 
-Part = str | Table | Bullets | Chart
+@dataclass(frozen=True)
+class Command:
+    """Shell text to paste, which must not be wrapped."""
+
+    text: str
+
+
+Part = str | Table | Bullets | Chart | Command
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from kvtune.reports.page import Bullets, Chart, Page, Part, Table
+from kvtune.reports.page import Bullets, Chart, Command, Page, Part, Table
 
 MOST_COLUMNS = 80
 _LONGEST_POLICY = 20
@@ -37,7 +37,7 @@ def render_page(page: Page, stream: TextIO) -> str:
             if section.title:
                 console.print(plain(section.title, "bold cyan"))
             for part in section.parts:
-                console.print(_draw(part, console))
+                console.print(_draw(part, console), soft_wrap=isinstance(part, Command))
     return "".join(line.rstrip() + "\n" for line in drawn.get().splitlines())
 
 
@@ -54,6 +54,8 @@ def _draw(part: Part, console: Console) -> RenderableType:
             return grid
         case Chart():
             return _chart(part, console)
+        case Command():
+            return plain(part.text, "green")
         case _:
             return plain(part)
 

@@ -1,21 +1,10 @@
 import pytest
 
-from kvtune.advice.recommend import recommend
-from kvtune.deployment.cost import CostModel
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
-from kvtune.records.choices import HitRule
+from kvtune.errors import InputError
+from kvtune.records.choices import HitRule, Objective
 from kvtune.traces.synth.generate import generate
-from kvtune.units import parse_size
+from tests.support.advice import COST, advise
 from tests.support.traces import trace_of
-
-COST = CostModel.for_replica(Replica(load_model("llama-3.1-8b"), load_gpu("h100")))
-
-
-def advise(trace, min_gain=0.01, hit_rule=HitRule.PREFIX, **sizes):
-    sizes = {tier: parse_size(size) for tier, size in sizes.items()}
-    return recommend(trace, COST, sizes, min_gain=min_gain, hit_rule=hit_rule)
 
 
 def tried(advice):
@@ -82,7 +71,8 @@ def test_only_what_the_evidence_supports_is_tried():
 
 @pytest.mark.parametrize("rule", HitRule)
 def test_holes_are_tried_only_where_hits_can_follow_them(flushed, rule):
-    names = {policy.partition(":")[0] for policy in tried(advise(flushed, 1, rule, hbm="16GiB"))}
+    advice = advise(flushed, min_gain=1, hit_rule=rule, hbm="16GiB")
+    names = {policy.partition(":")[0] for policy in tried(advice)}
     assert ("partial-node" in names) == (rule is HitRule.ANY)
 
 
@@ -91,3 +81,59 @@ def test_granularity_is_the_coarsest_that_loses_nothing():
     turns = trace_of([[1, 2, 3, 4], [5, 6, 7, 8]] * 5, block_tokens=4096)
     assert advise(turns, hbm="7blocks").tiers[0].granularity == "chunk"
     assert advise(turns, hbm="4blocks").tiers[0].granularity == "conversation"
+
+
+def test_vllm_gets_only_what_it_can_run_and_the_flags_for_it(flushed):
+    advice = advise(flushed, "vllm", hbm="4GiB", dram="24GiB")
+    hbm, dram = advice.tiers
+    assert (hbm.policy, hbm.reasons) == ("vllm-lru", ["vLLM 0.35.0 offers no choice here."])
+    assert all(policy.startswith("vllm-") for policy in tried(advice))
+    assert dram.policy != "vllm-offload-lru"
+    assert "--kv-transfer-config" in advice.engine_args
+    assert advice.gains[0].low_ratio >= 0.01
+    assert advice.unrestricted_gain_ratio > 0
+
+
+def test_a_tier_slower_than_recomputing_is_left_out(flushed):
+    """LMCache#970"""
+    slow = COST.overridden(ssd_bytes_per_s=1e8)
+    advice = advise(flushed, "lmcache", slow, hbm="4GiB", dram="16GiB", ssd="256GiB")
+    assert [tier.tier for tier in advice.tiers] == ["hbm", "dram"]
+    assert "tier_too_slow" in codes(advice)
+
+
+def test_a_mirror_no_larger_than_hbm_is_called_out():
+    """vllm#43946"""
+    loop = trace_of([[key] for key in range(6)] * 2, block_tokens=512, extra_tokens=1)
+    assert "mirror_too_small" in codes(advise(loop, "vllm", hbm="4blocks", dram="4blocks"))
+
+
+def test_regret_is_that_of_the_running_configuration(flushed):
+    advice = advise(flushed, hbm="16GiB", running={"hbm": "fifo"})
+    assert advice.running.tiers[0].policy == "fifo"
+    saved_s = advice.running.prefill_time_s - advice.recommended.prefill_time_s
+    assert advice.regret_ratio == pytest.approx(saved_s / advice.running.prefill_time_s)
+    assert advice.regret_ratio > advice.gain_ratio
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"running": {"hbm": "arc"}}, "--running"),
+        ({"running": {"dram": "lru"}}, "tier"),
+        ({"hit_rule": HitRule.ANY}, "--engine any"),
+    ],
+)
+def test_what_an_engine_cannot_do_is_refused(flushed, asked, message):
+    with pytest.raises(InputError, match=message):
+        advise(flushed, "vllm", hbm="16GiB", **asked)
+
+
+def test_the_objective_decides():
+    trace = generate("agent", requests=3000, seed=5, block_tokens=256)
+    by_time, by_hits = (
+        advise(trace, hbm=f"{trace.unique_blocks // 25}blocks", objective=objective).recommended
+        for objective in (Objective.PREFILL_TIME, Objective.HIT_RATIO)
+    )
+    assert by_time.prefill_time_s < by_hits.prefill_time_s
+    assert by_time.token_hit_ratio < by_hits.token_hit_ratio

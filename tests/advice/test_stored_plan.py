@@ -4,14 +4,13 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from kvtune.advice.recommend import recommend
 from kvtune.advice.stored_plan import cost_model_of, plan_of, recommended_plan
 from kvtune.cli.options import ServerOptions
 from kvtune.errors import InputError
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.stored import read_stored
 from kvtune.reports.json_document import to_json
-from kvtune.units import parse_size
+from tests.support import advice
 from tests.support.traces import trace_of
 
 COST = ServerOptions(model="Llama-3.1-8B", tp=2, kv_dtype="fp8", utilization=0.4).cost_model()
@@ -27,7 +26,7 @@ CONFIG = {
 
 def advise(cost=COST):
     trace = trace_of([[key] for key in range(6)] * 2, block_tokens=512)
-    return recommend(trace, cost, {"hbm": parse_size("4blocks"), "dram": parse_size("2blocks")})
+    return advice.advise(trace, "any", cost, hbm="4blocks", dram="2blocks")
 
 
 @pytest.fixture

@@ -1,50 +1,70 @@
 """The report of `recommend`."""
 
-from kvtune.records.choices import Placement
-from kvtune.records.recommendation import Recommendation, TierAdvice
-from kvtune.reports.page import Bullets, Page, Section, Table
+import shlex
+
+from kvtune.records.choices import Objective, Placement
+from kvtune.records.recommendation import Gain, Launch, Recommendation, TierResult
+from kvtune.reports.page import Bullets, Command, Page, Part, Section, Table
 from kvtune.reports.pages.phrases import percent, trace_sentence
+from kvtune.reports.pages.sizing import sizing_sections
 from kvtune.units import format_bytes, format_duration
 
 
 def recommendation_page(advice: Recommendation) -> Page:
     gpus = f"{advice.settings['tp']} x {advice.settings['gpu']}"
-    return Page(
-        _answer(advice),
-        [
-            Section("", [_tiers(advice), *_waits(advice)]),
-            Section(f"Simulated on {gpus}", [_comparison(advice)]),
-            *(Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers),
-            Section("", [trace_sentence(advice)]),
-        ],
-    )
+    sections = [Section("", [_tiers(advice), *_waits(advice)])]
+    if advice.gates:
+        verdicts = [f"{'Passed' if g.passed else 'FAILED'}: {g.message}" for g in advice.gates]
+        sections.append(Section("Gates", [Bullets(verdicts)]))
+    if advice.launch:
+        sections.append(Section(f"Flags for {advice.launch.engine}", _flags(advice, advice.launch)))
+    sections.append(Section(f"Simulated on {gpus}", [_comparison(advice)]))
+    if advice.recommended != advice.default:
+        sections.append(Section("Gain over the default", _gains(advice)))
+    sections += [Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers]
+    sections += [*sizing_sections(advice.sizing), Section("", [trace_sentence(advice)])]
+    return Page(_answer(advice), sections)
 
 
 def _answer(advice: Recommendation) -> str:
+    failed = sum(not gate.passed for gate in advice.gates)
+    gates = f"{failed} of {len(advice.gates)} gates failed. " if failed else ""
+    objective = Objective(advice.settings["objective"])
     if advice.recommended == advice.default:
+        kept = f"the defaults of {advice.launch.engine}" if advice.launch else "LRU in every tier"
         return (
-            "Keep LRU in every tier: no change saves "
-            f"{percent(advice.settings['min_gain'])} of prefill time on this trace."
+            f"{gates}Keep {kept}: no change surely improves {objective.words} by "
+            f"{percent(advice.settings['min_gain'])} on this trace."
         )
+    gain = next(gain for gain in advice.gains if gain.objective == objective)
     return (
-        f"Use {', '.join(map(_choice, advice.tiers))}: "
-        f"{percent(advice.gain_ratio)} less prefill time than the default.{_in_memory(advice)}"
+        f"{gates}Use {', '.join(_changes(advice))}: {percent(gain.ratio)} better "
+        f"{objective.words} than the default.{_in_memory(advice)}"
     )
+
+
+def _changes(advice: Recommendation) -> list[str]:
+    chosen = {tier.tier: tier for tier in advice.tiers}
+    return [
+        _choice(chosen[usual.tier]) if usual.tier in chosen else f"no {usual.tier.upper()}"
+        for usual in advice.default.tiers
+        if usual.tier not in chosen or _choice(chosen[usual.tier]) != _choice(usual)
+    ]
+
+
+def _choice(tier: TierResult) -> str:
+    exclusive = "exclusive " if tier.placement is Placement.EXCLUSIVE else ""
+    return f"{tier.policy} in {exclusive}{tier.tier.upper()}"
 
 
 def _in_memory(advice: Recommendation) -> str:
     held_bytes, lru_bytes = advice.headroom.capacity_bytes or 0, advice.lru_equivalent_bytes
-    if lru_bytes is None or lru_bytes <= held_bytes:
+    if lru_bytes is None or lru_bytes < 1.01 * held_bytes:
         return ""
     return (
         f" LRU would need {format_bytes(lru_bytes)}, {lru_bytes / held_bytes - 1:.0%} more "
         "memory, to save as much compute."
     )
-
-
-def _choice(tier: TierAdvice) -> str:
-    exclusive = "exclusive " if tier.placement is Placement.EXCLUSIVE else ""
-    return f"{tier.policy} in {exclusive}{tier.tier.upper()}"
 
 
 def _tiers(advice: Recommendation) -> Table:
@@ -70,9 +90,34 @@ def _waits(advice: Recommendation) -> list[str]:
     ]
 
 
+def _flags(advice: Recommendation, launch: Launch) -> list[Part]:
+    parts: list[Part] = [Command(shlex.join(launch.sidecar))] if launch.sidecar else []
+    parts += [
+        Command(f"export {name}={shlex.quote(value)}") for name, value in launch.environment.items()
+    ]
+    parts.append(Command(shlex.join(launch.args)) if launch.args else "None are needed.")
+    further, measure = (
+        advice.unrestricted_gain_ratio or 0,
+        Objective(advice.settings["objective"]).words,
+    )
+    unrestricted = (
+        f"An engine without limits could improve {measure} by at least a further "
+        f"{percent(further)}: see --engine any."
+        if further >= 5e-4
+        else "Exclusive tiers and forecast everywhere (--engine any) would gain nothing more."
+    )
+    return [*parts, Bullets([*launch.notes, unrestricted])]
+
+
 def _comparison(advice: Recommendation) -> Table:
-    oracle = f"Belady, {format_bytes(advice.headroom.capacity_bytes or 0)}, free loads"
     rows = [("No cache", percent(0), percent(0), format_duration(advice.uncached_prefill_time_s))]
+    oracle = f"Belady, {format_bytes(advice.headroom.capacity_bytes or 0)}, free loads"
+    results = {
+        "Default": advice.default,
+        "Running": advice.running,
+        "Recommended": advice.recommended,
+        oracle: advice.headroom,
+    }
     rows += [
         (
             label,
@@ -80,10 +125,24 @@ def _comparison(advice: Recommendation) -> Table:
             percent(result.compute_saved_ratio),
             format_duration(result.prefill_time_s),
         )
-        for label, result in (
-            ("Default: write-through LRU", advice.default),
-            ("Recommended", advice.recommended),
-            (oracle, advice.headroom),
-        )
+        for label, result in results.items()
+        if result is not None
     ]
     return Table(("", "Tokens hit", "Compute saved", "Prefill time"), rows)
+
+
+def _gains(advice: Recommendation) -> list[Part]:
+    rows = [
+        (g.objective.words, f"{g.ratio:+z.1%}", f"{g.later_ratio:+z.1%}", _interval(g))
+        for g in advice.gains
+    ]
+    return [
+        Table(("", "Whole trace", "Later part", "95% interval"), rows),
+        f"Plus is better. The search saw only {advice.settings['tuning_requests']:,} requests.",
+    ]
+
+
+def _interval(gain: Gain) -> str:
+    if gain.low_ratio is None or gain.high_ratio is None:
+        return "unknown"
+    return f"{gain.low_ratio:+z.1%} to {gain.high_ratio:+z.1%}"

@@ -1,0 +1,31 @@
+"""Tiers that are useless, or that the trace can't judge."""
+
+from kvtune.advice.trials import Trials
+from kvtune.records.choices import Placement
+from kvtune.records.common import Notice
+from kvtune.replay.plan import Plan
+
+
+def tier_warnings(trials: Trials, plan: Plan, default: Plan) -> list[Notice]:
+    warnings = []
+    for level, tier in enumerate(trials[plan].result.tiers):
+        name = tier.tier.upper()
+        if not tier.filled:
+            message = f"{name} never fills: the trace is too short to judge its policy or size."
+            warnings.append(Notice("never_fills", message))
+        above = Plan(plan.names[:level], plan.tiers[:level])
+        mirrors = tier.placement is Placement.WRITE_THROUGH
+        if mirrors and tier.capacity_blocks <= above.joint_capacity_blocks:
+            message = (
+                f"{name} is no larger than what lies above it, so as a write-through tier it "
+                "mostly holds copies. Make it larger."
+            )
+            warnings.append(Notice("mirror_too_small", message))
+    for level, name in enumerate(default.names):
+        if level and (gain := trials.gain(default.without(level), over=default)) > 0:
+            message = (
+                f"Loading from {name.upper()} is slower than recomputing: "
+                f"go without it, and save {gain:.1%} of the default's prefill time."
+            )
+            warnings.append(Notice("tier_too_slow", message))
+    return warnings
