@@ -16,7 +16,6 @@ VERSION = f"{vllm.VERSION} with LMCache 0.5.7.post1"
 
 _LRU = "lmcache-lru"
 _CHOICES = (_LRU, f"{_LRU}:watermark=0.9:eviction_ratio=0.1")
-_DEFAULTS = {"watermark": 0.8, "eviction_ratio": 0.2}
 _DRAM_FLAGS = {"watermark": "--eviction-trigger-watermark", "eviction_ratio": "--eviction-ratio"}
 _SSD_KEYS = {"watermark": "trigger_watermark", "eviction_ratio": "eviction_ratio"}
 _STAGING_GIB = "20"  # what the server allocates at start-up anyway
@@ -79,7 +78,7 @@ class Lmcache(Engine):
         }
 
     def _watermark_notice(self, name: str, tier: TierSpec) -> Notice:
-        settings = _DEFAULTS | dict(tier.policy.arguments)
+        settings = tiers.policy_settings(tier.policy)
         most, dropped = settings["watermark"], settings["eviction_ratio"]
         least, size_bytes = most * (1 - dropped), tiers.pooled_bytes(self, tier)
         return Notice(

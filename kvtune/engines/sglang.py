@@ -5,7 +5,7 @@ from typing import Any
 
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
-from kvtune.policies.spec import PolicySpec, parameters_of
+from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Launch
@@ -124,9 +124,7 @@ def _set(plan: Plan, policy: str, write: str) -> Plan:
 
 def _policy_config(policy: PolicySpec) -> dict[str, Any]:
     """Every parameter of the ordering, since SGLang's defaults needn't be kvtune's."""
-    defaults = {key: parameter.default for key, parameter in parameters_of(policy.info).items()}
-    settings = defaults | dict(policy.arguments)
-    return {key: value for key, value in settings.items() if key != "write"}
+    return {key: value for key, value in tiers.policy_settings(policy).items() if key != "write"}
 
 
 def _policy_args(policy: PolicySpec) -> list[str]:

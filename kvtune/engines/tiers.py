@@ -1,9 +1,10 @@
 """A plan's tiers in bytes and by name, and the caveats that engines share."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from kvtune.engines.engine import Engine
-from kvtune.policies.spec import PolicySpec
+from kvtune.policies.spec import PolicySpec, parameters_of
 from kvtune.records.choices import Placement
 from kvtune.records.common import Notice
 from kvtune.replay.plan import Plan
@@ -20,6 +21,12 @@ def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[str, str]) -
 
 def tiers_by_name(plan: Plan) -> dict[str, TierSpec]:
     return dict(zip(plan.names, plan.tiers, strict=True))
+
+
+def policy_settings(policy: PolicySpec) -> dict[str, Any]:
+    """Every parameter of a policy, whether it was given or not."""
+    defaults = {key: parameter.default for key, parameter in parameters_of(policy.info).items()}
+    return defaults | dict(policy.arguments)
 
 
 def accepted_others(engine: Engine, plan: Plan, candidates: Iterable[Plan]) -> list[Plan]:
