@@ -75,6 +75,15 @@ def best_yield(rates: Reals, age: int) -> float:
     return best
 
 
+def best_yields(rates: Reals, ages: NDArray[np.intp]) -> NDArray[np.float64]:
+    """`best_yield` of many parts at once, for callers that aren't compiled."""
+    exposure = rates.astype(np.float64) * AGE_WIDTHS_S * (np.arange(AGES) >= ages[:, None])
+    returning = -np.exp(exposure - exposure.cumsum(axis=1)) * np.expm1(-exposure)
+    hits, held_s = returning.cumsum(axis=1), (returning / rates).cumsum(axis=1)
+    best: NDArray[np.float64] = (hits / np.maximum(held_s, 1e-300)).max(axis=1)
+    return best
+
+
 class HazardModel:
     """Learns in lessons: one step of Adam on a sample of the latest requests."""
 

@@ -62,22 +62,24 @@ class Outlook(Struct):
         with _learning:
             by_seed = _outlooks.setdefault(trace, {})
             if seed not in by_seed:
-                by_seed[seed] = cls._learnt_from(trace, seed)
+                by_seed[seed] = cls.learnt(_blank_history(trace), find_reuses(trace), seed)
             return by_seed[seed]
 
     @classmethod
-    def _learnt_from(cls, trace: Trace, seed: int) -> Self:
-        history, model, reuses = _blank_history(trace), HazardModel(seed), find_reuses(trace)
-        first_reuse = np.searchsorted(reuses.request, np.arange(len(trace) + 1))
-        weights, lesson, seen = [model.weights], np.zeros(len(trace), np.int32), 0
-        while model.next_lesson <= len(trace):
+    def learnt(cls, history: History, reuses: Table, seed: int) -> Self:
+        """`history` has only its requests filled in."""
+        model, requests = HazardModel(seed), len(history.requests)
+        first_reuse = np.searchsorted(reuses.request, np.arange(requests + 1))
+        weights, lesson, seen = [model.weights], np.zeros(requests, np.int32), 0
+        while model.next_lesson <= requests:
             _record_requests(history, reuses, first_reuse, seen, model.next_lesson)
             seen = model.next_lesson
             model.learn(history)
             weights.append(model.weights)
             lesson[seen - 1] = 1
-        _record_requests(history, reuses, first_reuse, seen, len(trace))
-        return cls(trace.arrival_s, history, np.stack(weights), np.cumsum(lesson, dtype=np.int32))
+        _record_requests(history, reuses, first_reuse, seen, requests)
+        arrival_s = history.requests["time_s"].copy()
+        return cls(arrival_s, history, np.stack(weights), np.cumsum(lesson, dtype=np.int32))
 
     def left_at(self, request: int) -> int:
         """The request that leaves the end of this one behind. Their number stands for never."""
@@ -101,7 +103,13 @@ class Outlook(Struct):
         kind = kind_at(self.history, request, depth, self.left_at(request) <= now)
         part = self.history.parts[request, kind]
         age = age_after(self.arrival_s[now] - part["born_s"])
-        weights = self.weights[self.lesson[self.first_request_at(part, age)]]
+        lesson = int(self.lesson[self.first_request_at(part, age)])
+        self.fill_rates(request, kind, age, lesson, rates)
+        return kind, age
+
+    def fill_rates(self, request: int, kind: int, age: int, lesson: int, rates: Reals) -> None:
+        """Fill in a part's return rates from `age` on."""
+        weights = self.weights[lesson]
         for later in range(AGES):
             rates[later] = PRIOR_LOG_RATE[later]
         for curve in range(_CURVES):
@@ -112,7 +120,6 @@ class Outlook(Struct):
                 rates[later] += height * AGE_CURVES[curve, later]
         for later in range(age, AGES):
             rates[later] = math.exp(min(max(rates[later], LOG_RATE_LIMITS[0]), LOG_RATE_LIMITS[1]))
-        return kind, age
 
 
 def _blank_history(trace: Trace) -> History:

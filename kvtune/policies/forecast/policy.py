@@ -11,30 +11,24 @@ import numpy as np
 from msgspec import Meta
 
 from kvtune.native.jit import helper
-from kvtune.native.structs import Row, new_array, new_row
-from kvtune.policies.core.heap import Heap
-from kvtune.policies.core.interface import NONE, Moment, Setup
+from kvtune.native.structs import Row, new_row
+from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.forecast.hazard import AGE_WIDTHS_S, AGES, Reals, best_yield
 from kvtune.policies.forecast.history import branch_of
-from kvtune.policies.forecast.leaves import LeafPolicy, leaf_parts
 from kvtune.policies.forecast.outlook import Outlook
-from kvtune.traces.tree import NO_RUN, Floats, Int32s
+from kvtune.policies.forecast.scored_leaves import ScoredLeafPolicy, scored_parts
+from kvtune.traces.tree import Floats
 
-_MOST_BLOCKS = 2**31
 _admit, _trim = helper(RunPolicy.admit), helper(RunPolicy.trim)  # kernels have no super()
 
 
-class Forecast(LeafPolicy):
+class Forecast(ScoredLeafPolicy):
     outlook: Outlook
     prefix_cost: Floats
-    last_run: Int32s
-    last_user: Int32s  # by run
-    by_score: Heap
-    by_due_request: Heap  # when a leaf's score changes next
     rates: Reals
-    state: Row
+    held: Row
     least_chance: float
     resting_blocks: int
 
@@ -47,19 +41,13 @@ class Forecast(LeafPolicy):
         headroom: Annotated[float, Meta(ge=0, lt=1)] = 0.0,
         seed: Annotated[int, Meta(ge=0)] = 0,
     ) -> Self:
-        trace, parts = setup.trace, leaf_parts(setup)
-        extents = len(parts[0].rows)
         by_blocks = np.arange(len(setup.prefix_cost), dtype=np.float64)
         return cls(
-            *parts,
-            outlook=Outlook.of(trace, seed),
+            *scored_parts(setup),
+            outlook=Outlook.of(setup.trace, seed),
             prefix_cost=setup.prefix_cost if objective == "compute" else by_blocks,
-            last_run=trace.last_run,
-            last_user=new_array(len(trace.tree.parent), np.int32),
-            by_score=Heap.of(extents),
-            by_due_request=Heap.of(extents),
             rates=np.zeros(AGES, np.float32),
-            state=new_row(now=np.int64, held_blocks=np.int64),
+            held=new_row(blocks=np.int64),
             least_chance=min_return,
             resting_blocks=setup.capacity_blocks - int(headroom * setup.capacity_blocks),
         )
@@ -67,17 +55,8 @@ class Forecast(LeafPolicy):
     def advance(self, now: Moment, evicted: Spans) -> None:
         # Early demotion needs a pause between requests, and comes before this one is known.
         if now.time_s > self.outlook.arrival_s[self.state.now]:
-            self.evict(self.state.held_blocks - self.resting_blocks, now, evicted)
-        self.state.now = max(self.state.now, now.request)
-        run, timers = self.last_run[now.request], self.by_due_request
-        while run != NO_RUN:
-            self.last_user[run] = now.request
-            extent = self.extents.shallowest[run]
-            while extent != NONE:
-                if self.marks[extent].is_leaf:
-                    timers.update(extent, 0.0, 0)
-                extent = self.extents.rows[extent].deeper
-            run = self.tree.parent[run]
+            self.evict(self.held.blocks - self.resting_blocks, now, evicted)
+        self.note_arrival(now)
 
     def acquire(self, spans: Spans, now: Moment) -> int:
         missing = self.pin(spans)
@@ -86,26 +65,12 @@ class Forecast(LeafPolicy):
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
         before = admitted.size.blocks
         _admit(self, spans, now, admitted)
-        self.state.held_blocks += admitted.size.blocks - before
+        self.held.blocks += admitted.size.blocks - before
 
     def trim(self, extent: int, blocks: int, dropped: Spans) -> int:
         freed = _trim(self, extent, blocks, dropped)
-        self.state.held_blocks -= freed
+        self.held.blocks -= freed
         return freed
-
-    def on_leaf(self, extent: int) -> None:
-        self.by_score.insert(extent, np.inf, 0)
-        self.by_due_request.insert(extent, 0.0, 0)
-
-    def on_leaf_gone(self, extent: int) -> None:
-        self.by_score.withdraw(extent)
-        self.by_due_request.withdraw(extent)
-
-    def pick_victim(self, now: Moment) -> int:
-        timers = self.by_due_request
-        while timers.lowest() != NONE and timers.key_of(timers.lowest()) <= self.state.now:
-            self.score(timers.lowest())
-        return self.by_score.lowest()
 
     def score(self, leaf: int) -> None:
         row, outlook, now = self.extents.rows[leaf], self.outlook, int(self.state.now)
@@ -114,11 +79,10 @@ class Forecast(LeafPolicy):
         start, end = branch_of(outlook.history, user, kind)
         block_cost = (self.prefix_cost[end] - self.prefix_cost[start]) / (end - start)
         worth = best_yield(self.rates, age) * block_cost
-        self.by_score.update(leaf, worth, user * _MOST_BLOCKS - row.lo)
         due = outlook.first_request_at(outlook.history.parts[user, kind], age + 1)
         if now < outlook.left_at(user):
             due = min(due, outlook.left_at(user))
-        self.by_due_request.update(leaf, float(due), 0)
+        self.set_score(leaf, worth, due)
 
     def refuse_unlikely(self) -> int:
         """Keep only the wanted extents that may well return, and count their blocks."""
