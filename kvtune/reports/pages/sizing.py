@@ -69,7 +69,7 @@ def _addition(addition: Addition, min_gain: float) -> str:
             return f"{name} can't be added to these tiers: {addition.refusal.rstrip('.')}."
         return f"Don't add {name}: {why[addition.verdict]}"
     gain = percent(addition.gain_ratio)
-    text = f"Adding just {name}: {_marked(size)} saves {gain} of prefill time"
+    text = f"Adding {_marked(size)} of {name} to the given tiers saves {gain} of prefill time"
     if addition.gpu_hours_saved_per_day is not None:
         text += f", {_amount(addition.gpu_hours_saved_per_day)} GPU-hours a day"
     half_bytes = addition.estimated_half_gain_bytes
