@@ -81,6 +81,16 @@ def test_paths_follow_the_file_and_typed_ones_the_shell(kvtune, config, tmp_path
     assert Path("typed.csv").exists()
 
 
+@pytest.mark.parametrize("table", ["running", "recommend.running"])
+def test_the_running_table_and_a_baseline_beside_the_file(kvtune, config, tmp_path, table):
+    options = 'trace = "trace.jsonl"\nmodel = "llama-3.1-8b"\nhbm = "2blocks"\ndram = "9blocks"\n'
+    (tmp_path / "old.json").write_text(kvtune("recommend --json --config", config(options)).out)
+    path = config(f'{options}baseline = "old.json"\n[{table}]\ndram = "vllm-offload-arc"')
+    report = kvtune("recommend --json --config", path).document
+    assert report["running"]["tiers"][1]["policy"] == "vllm-offload-arc"
+    assert [gate["passed"] for gate in report["gates"]] == [True, True]
+
+
 def test_a_dash_stays_a_standard_stream(kvtune, config):
     run = kvtune("synth --config", config('[synth]\nworkload = "rag"\noutput = "-"\nrequests = 7'))
     assert len(run.out.splitlines()) == 7
@@ -111,6 +121,7 @@ def test_a_dash_stays_a_standard_stream(kvtune, config):
         ("hit-rule = 'prefx'", "Did you mean 'prefix'?"),
         ("hit-rule = 'any'\nhit_rule = 'prefix'", "hit_rule sets hit-rule a second time"),
         ('trace = "logs\\today"', "'single quotes'"),
+        ("[running]\ndram = 'lru'\nmax-regret = 0.1", "move it above the first table"),
         ("tp = 1\ndram = 512GiB", "line 2"),
         (b"# caf\xe9\n", "is not UTF-8"),
     ],

@@ -9,7 +9,7 @@ PLAN = "chat.jsonl --model llama-3.1-8b --hbm 100blocks --dram 200blocks"
 RUNS = {
     "analyze": ["chat.jsonl", "chat.jsonl --model llama-3.1-8b"],
     "replay": ["chat.jsonl --policy lru,belady --capacity 50blocks"],
-    "recommend": [PLAN],
+    "recommend": [PLAN, f"{PLAN} --ssd 900blocks --running dram=vllm-offload-arc --max-regret 0"],
     "validate": ["chat.jsonl --plan plan.json --device cpu --requests 20"],
     "ingest": ["chat.jsonl -o chat.parquet"],
     "synth": ["rag -o rag.jsonl --requests 20"],
