@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import asdict
+
 from kvtune.advice.gates import Limits
 from kvtune.advice.sizing import SizingGoals
 from kvtune.errors import InputError, unknown_name
@@ -38,4 +40,5 @@ class Question:
 
     def settings(self) -> Settings:
         names = ("engine", "objective", "hit_rule", "min_gain")
-        return {name: getattr(self, name) for name in names} | {"running": dict(self.running)}
+        asked = {name: getattr(self, name) for name in names}
+        return asdict(self.goals) | asked | {"running": dict(self.running)}

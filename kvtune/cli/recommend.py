@@ -71,7 +71,7 @@ def recommend(
         hit_rule,
         min_gain,
         _by_tier(running),
-        sizing.goals(),
+        sizing.goals(min_gain),
         gates.limits(),
     )
     cost = server.cost_model()
