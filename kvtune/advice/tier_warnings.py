@@ -8,9 +8,10 @@ from kvtune.replay.plan import Plan
 
 def tier_warnings(trials: Trials, plan: Plan, default: Plan) -> list[Notice]:
     warnings = []
+    filled_by_default = {tier.tier for tier in trials[default].result.tiers if tier.filled}
     for level, tier in enumerate(trials[plan].result.tiers):
         name = tier.tier.upper()
-        if not tier.filled:
+        if not tier.filled and tier.tier not in filled_by_default:
             message = f"{name} never fills: the trace is too short to judge its policy or size."
             warnings.append(Notice("never_fills", message))
         above = Plan(plan.names[:level], plan.tiers[:level])
