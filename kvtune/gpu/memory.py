@@ -9,6 +9,7 @@ from torch import Tensor
 from kvtune.gpu.lower_tiers import LowerTier
 from kvtune.gpu.pages import Contents
 from kvtune.gpu.pool import NO_PAGE, PagePool
+from kvtune.replay.block_rules import BlockRules
 from kvtune.replay.moves import Moves, Recording
 from kvtune.traces.tree import Int64s
 
@@ -46,7 +47,9 @@ class Memory:
                 pages[pool.indexes(np.flatnonzero(~tier.holds(blocks)))] = 0
                 tier.write(blocks, pages)
 
-    def look_up(self, prompt: Int64s, stops_at_first_miss: bool) -> Int64s:
+    def look_up(
+        self, prompt: Int64s, tokens: int, rules: Sequence[BlockRules], stops_at_first_miss: bool
+    ) -> Int64s:
         """Return the level that serves each block, or MISSED, from what the tiers really hold."""
         source = np.full(len(prompt), MISSED)
         tiers: list[PagePool | LowerTier] = [self.pool, *self.lower]
@@ -55,7 +58,9 @@ class Memory:
             found = tier.holds(prompt[wanted])
             if stops_at_first_miss:
                 found = np.logical_and.accumulate(found)
-            source[wanted[found]] = level
+            held = wanted[found]
+            hit_end = rules[level].hit_end(int(held.max(initial=-1)) + 1, tokens)
+            source[held[held < hit_end]] = level
         return source
 
     def prepare_load(
@@ -76,9 +81,11 @@ class Memory:
         return lambda: on_host.extend(tier.fetch(chunks)), copy, len(chunks)
 
     def apply(self, moves: Sequence[Moves], running: dict[int, int]) -> None:
-        """Carry out `moves`. `running` has the pages of the request that aren't cached, by block.
+        """Carry out `moves`. `running` has the pages that the request filled, by block.
 
-        The lowest tier goes first, so that a victim is still there when it is copied down.
+        Those that aren't admitted are freed, such as a second copy of a block that was cached
+        but computed again. The lowest tier goes first, so that a victim is still there when it is
+        copied down.
         """
         for level in range(len(self.lower), 0, -1):
             tier = self.lower[level - 1]

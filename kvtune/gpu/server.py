@@ -63,7 +63,10 @@ class Server:
     def _serve(self, step: Step, measured: Measurements, checks_attention: bool) -> None:
         memory, pool, prompt = self.memory, self.memory.pool, step.prompt
         memory.apply(step.on_arrival, {})
-        source = memory.look_up(prompt, self.stops_at_first_miss)
+        input_tokens = int(self.trace.input_tokens[step.request])
+        source = memory.look_up(
+            prompt, input_tokens, self.recording.rules, self.stops_at_first_miss
+        )
         measured.hit_blocks += np.bincount(source[source != MISSED], None, len(self.plan.tiers))
 
         private = self.trace.unique_blocks + step.request * PRIVATE_PAGES + np.arange(PRIVATE_PAGES)
@@ -84,7 +87,6 @@ class Server:
             time_s += measured.loads[-1].time_s
         request = RunningRequest(self.machine, pool.indexes(identities), pool.indexes(table))
         measured.stale_pages += request.stale_pages()
-        input_tokens = int(self.trace.input_tokens[step.request])
         if segments := self._segments(computed, input_tokens):
             holes = sum(stop < len(prompt) * self.trace.block_tokens for _, stop in segments)
             measured.prefills.append(self._prefill(request, segments, holes))

@@ -1,7 +1,7 @@
 """`validate`: replay a plan and its rival through real pages, and judge what was measured."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -143,8 +143,14 @@ def _arms(advice: Recommendation) -> dict[str, Plan]:
         if other.prefill_time_s != advice.default.prefill_time_s
     )
     runner_up = next(differing, None)
-    fallback = default.changed(0, policy=PolicySpec.parse("fifo"))
-    return {"plan": plan, "runner-up": plan_of(runner_up) if runner_up else fallback}
+    return {"plan": plan, "runner-up": plan_of(runner_up) if runner_up else _with_fifo(default)}
+
+
+def _with_fifo(plan: Plan) -> Plan:
+    """Change the eviction order alone: without the engine's rules, FIFO would get extra hits."""
+    fifo = PolicySpec.parse("fifo")
+    info = replace(fifo.info, rules=plan.tiers[0].policy.info.rules)
+    return plan.changed(0, policy=replace(fifo, info=info))
 
 
 def _clock(options: ValidateOptions) -> clocks.Clock:

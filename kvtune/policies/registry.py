@@ -16,6 +16,7 @@ class PolicyInfo:
     summary: str
     is_oracle: bool = False
     admits_all: bool = True
+    fills_capacity: bool = True  # evicts only when it is full
     rules: EngineRules = _PLAIN
 
 
@@ -79,15 +80,17 @@ _POLICIES = (
             ),
             ("sglang-lru", "sglang:SglangLru", "SGLang's default: whole leaves by recency", SGLANG),
             ("sglang-lfu", "sglang:SglangLfu", "SGLang's leaves by hit count", SGLANG),
-            (
-                "sglang-slru",
-                "sglang:SglangSlru",
-                "SGLang's leaves, unreused first",
-                SGLANG,
-            ),
+            ("sglang-slru", "sglang:SglangSlru", "SGLang's leaves, unreused first", SGLANG),
             ("sglang-tlru", "sglang:SglangTlru", "SGLang's leaves, spare tails first", SGLANG),
-            ("lmcache-lru", "lmcache:LmcacheLru", "LMCache's LRU, evicting in bulk", LMCACHE),
+            ("sglang-file", "sglang_file:SglangFile", "SGLang's file store: LRU in bulk", SGLANG),
         )
+    ),
+    PolicyInfo(
+        "lmcache-lru",
+        "engine.lmcache:LmcacheLru",
+        "LMCache's LRU, evicting in bulk",
+        fills_capacity=False,
+        rules=LMCACHE,
     ),
 )
 

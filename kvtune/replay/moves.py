@@ -8,6 +8,7 @@ import numpy as np
 from kvtune.native.jit import kernel
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
+from kvtune.replay.block_rules import BlockRules
 from kvtune.replay.hierarchy import Hierarchy, let_time_pass, look_up, serve_requests, store_prompt
 from kvtune.replay.simulation import Simulation, TierSpec
 from kvtune.replay.tier import Tier
@@ -16,7 +17,7 @@ from kvtune.traces.tree import Int64s, Tree
 
 @dataclass(frozen=True)
 class Moves:
-    """The blocks that entered and left one tier."""
+    """The blocks that entered and left one tier. One that did both is in neither list."""
 
     admitted: Int64s
     dropped: Int64s
@@ -35,6 +36,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Recording:
+    rules: list[BlockRules]  # by tier
     held_at_start: list[Int64s]
     steps: list[Step]
 
@@ -57,7 +59,7 @@ def record(simulation: Simulation, specs: Sequence[TierSpec], window: range) -> 
         hits = [_blocks_in(tier.served) for tier in tiers]
         prompt = _blocks_in(hierarchy.prompt)
         steps.append(Step(request, prompt, on_arrival, hits, [_moves(tier) for tier in tiers]))
-    return Recording(held, steps)
+    return Recording([tier.rules for tier in tiers], held, steps)
 
 
 @kernel
@@ -72,8 +74,9 @@ def _serve(hierarchy: Hierarchy, now: Moment) -> None:
 
 
 def _moves(tier: Tier) -> Moves:
+    admitted = _blocks_in(tier.admitted)
     dropped = np.concatenate([_blocks_in(tier.evicted), _blocks_in(tier.removed)])
-    return Moves(_blocks_in(tier.admitted), dropped)
+    return Moves(admitted[~np.isin(admitted, dropped)], dropped[~np.isin(dropped, admitted)])
 
 
 def _held_blocks(tier: Tier, tree: Tree) -> Int64s:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Policy, Setup
@@ -46,8 +46,13 @@ class Simulation:
         return self._link(specs, self._build_policies(specs))
 
     def _build_policies(self, specs: Sequence[TierSpec]) -> list[Policy]:
-        setups = (Setup(self.trace, spec.capacity_blocks, self.prefix_cost) for spec in specs)
-        return [spec.policy.build(setup) for spec, setup in zip(specs, setups, strict=True)]
+        policies: list[Policy] = []
+        for spec in specs:
+            above = policies[-1] if policies else None
+            is_exclusive = bool(policies) and spec.placement is Placement.EXCLUSIVE
+            setup = Setup(self.trace, spec.capacity_blocks, self.prefix_cost, above, is_exclusive)
+            policies.append(spec.policy.build(setup))
+        return policies
 
     def _link(
         self, specs: Sequence[TierSpec], policies: Sequence[Policy]
@@ -63,9 +68,15 @@ class Simulation:
         stops_at_first_miss = self.hit_rule is HitRule.PREFIX
         return Hierarchy.of(trace, tiers, self.prefix_cost, stops_at_first_miss), tiers
 
-    def compile(self, policy: PolicySpec) -> None:
-        """Load or compile all that a replay with `policy` needs."""
-        serve_requests(self.assemble([TierSpec(policy, 1)])[0], 0, 0)
+    def compile(self, plans: Sequence[Sequence[TierSpec]]) -> None:
+        """Load or compile what replays of `plans` need. A policy's code may depend on its level."""
+        ready: set[tuple[int, PolicySpec]] = set()
+        for plan in plans:
+            needed = {(level, spec.policy) for level, spec in enumerate(plan)}
+            if not needed <= ready:
+                hierarchy, _ = self.assemble([replace(spec, capacity_blocks=1) for spec in plan])
+                serve_requests(hierarchy, 0, 0)
+                ready |= needed
 
     def run(
         self, specs: Sequence[TierSpec], on_progress: Callable[[float], None] = lambda share: None

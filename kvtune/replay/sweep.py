@@ -29,8 +29,7 @@ class Sweeper:
     def run(self, simulation: Simulation, plans: Sequence[Sequence[TierSpec]]) -> Iterator[Outcome]:
         """Yield the outcome of each plan, in order."""
         self.on_planned(len(plans))
-        for policy in dict.fromkeys(tier.policy for plan in plans for tier in plan):
-            simulation.compile(policy)
+        simulation.compile(plans)
         abandoned = Event()
 
         def report_or_stop(replays: float) -> None:

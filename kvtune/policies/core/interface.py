@@ -22,6 +22,8 @@ class Setup:
     trace: Trace
     capacity_blocks: int
     prefix_cost: Floats  # [n] is the cost of computing a prompt's first n blocks
+    above: "Policy | None" = None  # the next tier up, for an engine that runs both as one
+    is_exclusive: bool = False
 
     @property
     def most_cached_blocks(self) -> int:
