@@ -56,7 +56,9 @@ class Vllm(Engine):
         if dram and dram.policy.info.name == _PLUGIN:
             environment = environment_for(self.replica.model)
             notes.append("Install kvtune beside vLLM, which imports the policy from it.")
-        if keys := _dram_keys(dram) | (_ssd_keys(below_dram=bool(dram)) if has_ssd else {}):
+        keys = self._dram_keys(dram) if dram else {}
+        keys |= _ssd_keys(below_dram=bool(dram)) if has_ssd else {}
+        if keys:
             args += connector_args("OffloadingConnector", keys)
         if has_ssd:
             notes.append(flags.SSD_PATH_NOTE)
@@ -69,6 +71,15 @@ class Vllm(Engine):
         if ssd := tiers.tiers_by_name(plan).get("ssd"):
             notices.append(self._unbounded_notice(ssd, written_bytes_per_s["ssd"]))
         return notices
+
+    def _dram_keys(self, dram: TierSpec) -> dict[str, Any]:
+        keys: dict[str, Any] = _POLICY_KEYS[dram.policy.info.name] | dict(dram.policy.arguments)
+        chunks_per_block = self.block_tokens // VLLM_BLOCK_TOKENS
+        if keys.get("store_threshold", 0) > 1 and chunks_per_block > 1:
+            # The simulated tracker counts the trace's blocks, so the real one needs more entries.
+            entries = tiers.policy_settings(dram.policy)["max_tracker_size"]
+            keys["max_tracker_size"] = entries * chunks_per_block
+        return keys
 
     def _unbounded_notice(self, ssd: TierSpec, written_bytes_per_s: float) -> Notice:
         size_bytes = tiers.rank_bytes(self, ssd) * self.replica.tp
@@ -104,10 +115,6 @@ def _parameter_refusal(plan: Plan) -> str | None:
         if unknown := [key for key in arguments if key not in _CONNECTOR_PARAMETERS]:
             return f"{VERSION} has no setting for {unknown[0]} in {tier.policy.text}."
     return None
-
-
-def _dram_keys(dram: TierSpec | None) -> dict[str, Any]:
-    return _POLICY_KEYS[dram.policy.info.name] | dict(dram.policy.arguments) if dram else {}
 
 
 def _ssd_keys(below_dram: bool) -> dict[str, Any]:
