@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from kvtune.errors import InputError
+from kvtune.policies.forecast.plugin_rules import doubling_depth
 
 if TYPE_CHECKING:
     from kvtune.deployment.model import Model
@@ -16,12 +17,7 @@ DEFAULT_DOUBLING_TOKENS = 16_384  # between Qwen3-Coder-30B-A3B's 6,944 and Llam
 def environment_for(model: "Model") -> dict[str, str]:
     """The variables that tell the plug-in what a hit saves on `model`."""
     depth = model.window_tokens or 0  # from here on, only the full layers get dearer
-    before, at, after = (model.prefill_flops(depth + step) for step in range(3))
-    growth = after - 2 * at + before
-    if not growth:
-        return {DOUBLING_VARIABLE: "inf"}
-    flat = at - before - growth * (depth + 1)
-    return {DOUBLING_VARIABLE: str(max(round(flat / growth), 1))}
+    return {DOUBLING_VARIABLE: str(doubling_depth(model.prefill_flops, depth, step=1))}
 
 
 def doubling_tokens(environment: Mapping[str, str]) -> float:

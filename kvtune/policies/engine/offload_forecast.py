@@ -18,7 +18,7 @@ from kvtune.policies.forecast.hazard import AGES, REMEMBERED_REQUESTS, Reals, ag
 from kvtune.policies.forecast.history import KINDS, branch_of, kind_at
 from kvtune.policies.forecast.outlook import Outlook
 from kvtune.policies.forecast.plugin_outlook import plugin_outlook
-from kvtune.policies.forecast.plugin_rules import FORGOTTEN_WORTH, doubling_depth, mean_token_cost
+from kvtune.policies.forecast.plugin_rules import doubling_depth, mean_token_cost
 from kvtune.policies.forecast.scored_leaves import ScoredLeafPolicy, scored_parts
 
 helper(mean_token_cost)
@@ -53,7 +53,7 @@ class OffloadForecast(ScoredLeafPolicy):
             self.set_score(leaf, np.inf, now + 1)
             return
         if user <= now - REMEMBERED_REQUESTS:
-            self.set_score(leaf, FORGOTTEN_WORTH, len(outlook.arrival_s))
+            self.set_score(leaf, -np.inf, len(outlook.arrival_s))
             return
         was_left = outlook.left_at(user) < now
         kind = kind_at(outlook.history, user, int(row.depth) * self.block_tokens, was_left)

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kvtune.analysis.reuses import find_reuses
+from kvtune.deployment.engine_rules import VLLM_OFFLOAD
 from kvtune.native.jit import kernel
 from kvtune.native.structs import Table
 from kvtune.policies.forecast.hazard import REMEMBERED_REQUESTS
@@ -13,7 +14,7 @@ from kvtune.policies.forecast.history import History
 from kvtune.policies.forecast.outlook import Outlook
 from kvtune.policies.forecast.plugin_rules import GENERATION_TOKENS, generation_chunks
 from kvtune.traces.trace import Trace
-from kvtune.traces.tree import Int64s
+from kvtune.traces.tree import Int32s, Int64s
 
 _outlooks: "WeakKeyDictionary[Trace, dict[int, Outlook]]" = WeakKeyDictionary()
 _learning = Lock()
@@ -21,46 +22,57 @@ _learning = Lock()
 
 def plugin_outlook(trace: Trace, capacity_blocks: int) -> Outlook:
     """Its history counts tokens where `Outlook.of` counts blocks."""
-    blocks = max(-(-GENERATION_TOKENS // trace.block_tokens), generation_chunks(capacity_blocks))
-    blocks = min(blocks, trace.unique_blocks + 1)
+    least_chunks = generation_chunks(capacity_blocks * trace.block_tokens // _chunk_tokens(trace))
+    tokens = max(GENERATION_TOKENS, least_chunks * _chunk_tokens(trace))
+    tokens = min(tokens, trace.unique_blocks * trace.block_tokens + 1)  # it never fills
     with _learning:
         by_generation = _outlooks.setdefault(trace, {})
-        if blocks not in by_generation:
-            reuses = _remembered_reuses(trace, blocks)
-            by_generation[blocks] = Outlook.learnt(_blank_history(trace), reuses, seed=0)
-        return by_generation[blocks]
+        if tokens not in by_generation:
+            reuses = _remembered_reuses(trace, tokens)
+            by_generation[tokens] = Outlook.learnt(_blank_history(trace), reuses, seed=0)
+        return by_generation[tokens]
+
+
+def _chunk_tokens(trace: Trace) -> int:
+    return max(VLLM_OFFLOAD.chunk_tokens // trace.block_tokens, 1) * trace.block_tokens
+
+
+def _tokens_in_whole_chunks(trace: Trace, blocks: Int32s) -> Int64s:
+    tokens: Int64s = blocks.astype(np.int64) * trace.block_tokens
+    return tokens - tokens % _chunk_tokens(trace)
 
 
 def _blank_history(trace: Trace) -> History:
     history = History.of(len(trace), block_tokens=1)
     history.requests["time_s"] = trace.arrival_s
-    history.requests["blocks"] = trace.blocks * trace.block_tokens
+    history.requests["blocks"] = _tokens_in_whole_chunks(trace, trace.blocks)
     history.requests["input_tokens"] = trace.input_tokens
     history.requests["output_tokens"] = trace.output_tokens
     return history
 
 
-def _remembered_reuses(trace: Trace, generation_blocks: int) -> Table:
+def _remembered_reuses(trace: Trace, generation_tokens: int) -> Table:
     reuses, oldest = find_reuses(trace), np.zeros(len(trace), np.int64)
-    _find_oldest_remembered(reuses, trace.blocks.astype(np.int64), generation_blocks, oldest)
-    reuses = reuses[reuses.previous >= oldest[reuses.request]]
-    reuses.depth *= trace.block_tokens
-    reuses.blocks *= trace.block_tokens
-    return reuses
+    ends = _tokens_in_whole_chunks(trace, reuses.depth + reuses.blocks)
+    reuses.depth = _tokens_in_whole_chunks(trace, reuses.depth)
+    reuses.blocks = ends - reuses.depth
+    prompt_tokens = _tokens_in_whole_chunks(trace, trace.blocks)
+    _find_oldest_remembered(reuses, prompt_tokens, generation_tokens, oldest)
+    return reuses[(reuses.blocks > 0) & (reuses.previous >= oldest[reuses.request])]
 
 
 @kernel
 def _find_oldest_remembered(
-    reuses: Table, blocks: Int64s, generation_blocks: int, oldest: Int64s
+    reuses: Table, prompt_tokens: Int64s, generation_tokens: int, oldest: Int64s
 ) -> None:
     """Fill in, for each request, the first request whose keys it would recognise."""
-    older_since = newer_since = newer_blocks = row = 0
-    for request in range(len(blocks)):
+    older_since = newer_since = newer_tokens = row = 0
+    for request in range(len(prompt_tokens)):
         oldest[request] = max(older_since, request - REMEMBERED_REQUESTS + 1)
-        newer_blocks += blocks[request]
+        newer_tokens += prompt_tokens[request]
         while row < len(reuses) and reuses[row].request == request:
             if reuses[row].previous >= newer_since:
-                newer_blocks -= reuses[row].blocks
+                newer_tokens -= reuses[row].blocks
             row += 1
-        if newer_blocks >= generation_blocks:
-            older_since, newer_since, newer_blocks = newer_since, request + 1, 0
+        if newer_tokens >= generation_tokens:
+            older_since, newer_since, newer_tokens = newer_since, request + 1, 0

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 # Old keys are remembered in two generations. When the newer is full, the older is dropped.
 GENERATION_TOKENS = 2**24
-FORGOTTEN_WORTH = -1.0  # of a chunk whose last request has left the history
 
 Amount = TypeVar("Amount", float, NDArray[np.float64])
 
