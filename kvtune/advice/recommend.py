@@ -77,7 +77,7 @@ def recommend(
         gain_ratio=trials.gain(plan, over=default),
         gains=[judge.gain(plan, default, objective) for objective in Objective],
         regret_ratio=max(0.0, judge.whole_gain(plan, over=running)),
-        unrestricted_gain_ratio=None if is_open else unrestricted_gain(judge, plan),
+        unrestricted_gain_ratio=None if is_open else unrestricted_gain(search, plan),
         lru_equivalent_bytes=_lru_equivalent_bytes(trials, plan),
         uncached_prefill_time_s=float(uncached_s),
         headroom=_headroom(trials, plan.joint_capacity_blocks),

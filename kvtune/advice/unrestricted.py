@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from kvtune.advice.confidence import Judge
-from kvtune.advice.principles import GRANULARITIES
+from kvtune.advice.principles import CROWDING_RATIO, GRANULARITIES, QUICK_DEMOTION
 from kvtune.advice.search import Search
 from kvtune.engines.engine import Engine
 from kvtune.policies.spec import PolicySpec
@@ -91,11 +90,15 @@ class OpenSearch(Search):
         return min([plan, *cheap], key=lambda variant: burden(self.trials[variant].result))
 
 
-def unrestricted_gain(judge: Judge, plan: Plan) -> float:
-    """What exclusive tiers of `lru` or `forecast` gain over `plan`: a floor on what any could."""
+def unrestricted_gain(search: Search, plan: Plan) -> float:
+    """What exclusive tiers of one policy gain over `plan`: a floor on what any plan could."""
+    judge, written_blocks = search.judge, search.default_written_blocks(plan, len(plan.tiers) - 1)
+    crowded = search.principles.crowding(written_blocks) >= CROWDING_RATIO
     forecast = "forecast:objective=hits" if judge.objective is Objective.HIT_RATIO else "forecast"
     probes = []
-    for policy in map(PolicySpec.parse, ("lru", forecast)):
+    for policy in map(
+        PolicySpec.parse, ("lru", forecast, *(QUICK_DEMOTION[:1] if crowded else ()))
+    ):
         tiers = (TierSpec(policy, tier.capacity_blocks, Placement.EXCLUSIVE) for tier in plan.tiers)
         probes.append(Plan(plan.names, tuple(tiers)).changed(0, placement=Placement.WRITE_THROUGH))
     judge.trials.run(probes)

@@ -36,7 +36,7 @@ class Chart:
 class Command:
     """Shell text to paste, which must not be wrapped."""
 
-    text: str
+    lines: Sequence[str]
 
 
 Part = str | Table | Bullets | Chart | Command

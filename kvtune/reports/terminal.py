@@ -55,7 +55,7 @@ def _draw(part: Part, console: Console) -> RenderableType:
         case Chart():
             return _chart(part, console)
         case Command():
-            return plain(part.text, "green")
+            return Text("\n").join(plain(line, "green") for line in part.lines)
         case _:
             return plain(part)
 

@@ -1,6 +1,9 @@
 import io
+import json
+import subprocess
 
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
+from kvtune.reports.pages.phrases import command
 from kvtune.reports.terminal import render_page
 
 
@@ -25,3 +28,10 @@ def test_a_chart_fills_the_area_under_its_curve():
 
 def test_an_ascii_terminal_gets_ascii():
     assert "###" in drawn(Chart([0, 1], [1, 1], str, str), Table(["a"], [["b"]]), encoding="ascii")
+
+
+def test_a_command_in_several_lines_pastes_as_one():
+    argv = ["--size", "1 GiB", "--config", '{"a":{"b":"it\'s"}}']
+    script = "printf '%s\\0' " + "\n".join(command(argv).lines)
+    *words, config, _ = subprocess.check_output(["sh", "-c", script], text=True).split("\0")
+    assert (words, json.loads(config)) == (argv[:3], {"a": {"b": "it's"}})

@@ -1,6 +1,11 @@
 """Wording that several reports share."""
 
+import json
+import shlex
+from collections.abc import Sequence
+
 from kvtune.records.common import TraceDocument
+from kvtune.reports.page import Command
 from kvtune.units import format_bytes, format_count, format_duration
 
 
@@ -31,3 +36,13 @@ def trace_sentence(document: TraceDocument) -> str:
     if model:
         sentence += f" Model: {model.name}, {model.kv_bytes_per_token:,} bytes of KV a token."
     return sentence
+
+
+def command(argv: Sequence[str]) -> Command:
+    """A line for each flag, and for each key of a JSON value, so that it fits and still pastes."""
+    flags: list[list[str]] = []
+    for word in argv:
+        if word.startswith("--") or not flags:
+            flags.append([])
+        flags[-1].append(json.dumps(json.loads(word), indent=2) if word.startswith("{") else word)
+    return Command(" \\\n".join(map(shlex.join, flags)).splitlines())

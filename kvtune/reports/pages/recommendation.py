@@ -1,11 +1,9 @@
 """The report of `recommend`."""
 
-import shlex
-
 from kvtune.records.choices import Objective, Placement
 from kvtune.records.recommendation import Gain, Launch, Recommendation, TierResult
-from kvtune.reports.page import Bullets, Command, Page, Part, Section, Table
-from kvtune.reports.pages.phrases import percent, trace_sentence
+from kvtune.reports.page import Bullets, Page, Part, Section, Table
+from kvtune.reports.pages.phrases import command, percent, trace_sentence
 from kvtune.reports.pages.sizing import sizing_sections
 from kvtune.units import format_bytes, format_duration
 
@@ -91,11 +89,9 @@ def _waits(advice: Recommendation) -> list[str]:
 
 
 def _flags(advice: Recommendation, launch: Launch) -> list[Part]:
-    parts: list[Part] = [Command(shlex.join(launch.sidecar))] if launch.sidecar else []
-    parts += [
-        Command(f"export {name}={shlex.quote(value)}") for name, value in launch.environment.items()
-    ]
-    parts.append(Command(shlex.join(launch.args)) if launch.args else "None are needed.")
+    parts: list[Part] = [command(launch.sidecar)] if launch.sidecar else []
+    parts += [command(["export", f"{name}={value}"]) for name, value in launch.environment.items()]
+    parts.append(command(launch.args) if launch.args else "None are needed.")
     further, measure = (
         advice.unrestricted_gain_ratio or 0,
         Objective(advice.settings["objective"]).words,
@@ -104,7 +100,7 @@ def _flags(advice: Recommendation, launch: Launch) -> list[Part]:
         f"An engine without limits could improve {measure} by at least a further "
         f"{percent(further)}: see --engine any."
         if further >= 5e-4
-        else "Exclusive tiers and forecast everywhere (--engine any) would gain nothing more."
+        else "A quick look finds nothing more for an engine without limits (--engine any)."
     )
     return [*parts, Bullets([*launch.notes, unrestricted])]
 
