@@ -91,7 +91,6 @@ def test_vllm_gets_only_what_it_can_run_and_the_flags_for_it(flushed):
     assert dram.policy != "vllm-offload-lru"
     assert "--kv-transfer-config" in advice.engine_args
     assert advice.gains[0].low_ratio >= 0.01
-    assert advice.unrestricted_gain_ratio > 0
 
 
 def test_a_tier_slower_than_recomputing_is_left_out(flushed):
@@ -105,7 +104,9 @@ def test_a_tier_slower_than_recomputing_is_left_out(flushed):
 def test_a_mirror_no_larger_than_hbm_is_called_out():
     """vllm#43946"""
     loop = trace_of([[key] for key in range(6)] * 2, block_tokens=512, extra_tokens=1)
-    assert "mirror_too_small" in codes(advise(loop, "vllm", hbm="4blocks", dram="4blocks"))
+    advice = advise(loop, "vllm", hbm="4blocks", dram="4blocks")
+    assert "mirror_too_small" in codes(advice)
+    assert advice.unrestricted_gain_ratio > 0.1  # exclusive tiers would hold the whole loop
 
 
 def test_regret_is_that_of_the_running_configuration(flushed):

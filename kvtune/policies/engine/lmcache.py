@@ -27,7 +27,7 @@ _evict = helper(RunPolicy.evict)
 _trim = helper(RunPolicy.trim)
 
 
-class WatermarkLru(Lru):
+class LmcacheLru(Lru):
     """An LRU that frees a share of what it holds at a time, and is checked once a second."""
 
     watermark_blocks: int
@@ -35,7 +35,7 @@ class WatermarkLru(Lru):
     state: Row
 
     @classmethod
-    def of(cls, setup: Setup, watermark: float, eviction_ratio: float) -> Self:
+    def build(cls, setup: Setup, watermark: Share = 0.8, eviction_ratio: Share = 0.2) -> Self:
         extents = Extents.of(setup)
         watermark_blocks = math.ceil(Fraction(str(watermark)) * setup.capacity_blocks)
         state = new_row(held_blocks=np.int64, checked_s=np.int64)
@@ -68,9 +68,3 @@ class WatermarkLru(Lru):
         freed_blocks = _trim(self, extent, blocks, dropped)
         self.state.held_blocks -= freed_blocks
         return freed_blocks
-
-
-class LmcacheLru(WatermarkLru):
-    @classmethod
-    def build(cls, setup: Setup, watermark: Share = 0.8, eviction_ratio: Share = 0.2) -> Self:
-        return cls.of(setup, watermark, eviction_ratio)
