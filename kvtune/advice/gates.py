@@ -61,11 +61,9 @@ def _regret_gate(report: Recommendation, limit: float) -> Gate:
 
 
 def _baseline_gates(report: Recommendation, baseline: Baseline, limit: float) -> list[Gate]:
-    """Compare like with like: the running configurations only if both reports state one."""
-    if report.running and baseline.running:
-        judged, new, old = "running", report.running, baseline.running
-    else:
-        judged, new, old = "recommended", report.recommended, baseline.recommended
+    """Each report stands for its running configuration, or else for its recommendation."""
+    judged = "running" if report.running else "recommended"
+    new, old = report.running or report.recommended, baseline.running or baseline.recommended
     new_us = 1e6 * new.prefill_time_s / report.trace.input_tokens
     old_us = 1e6 * old.prefill_time_s / baseline.trace.input_tokens
     differences = _differences(report, baseline)

@@ -132,7 +132,12 @@ def _best_of(
 
 
 def _name(plan: Plan, level: int) -> str:
-    return plan.tiers[level].policy.text
+    tier = plan.tiers[level]
+    return (
+        f"exclusive {tier.policy.text}"
+        if tier.placement is Placement.EXCLUSIVE
+        else tier.policy.text
+    )
 
 
 def _overall(search: Search, plan: Plan, over: Plan) -> str:

@@ -1,5 +1,7 @@
 """`recommend`: one policy per tier, from replays of the whole hierarchy."""
 
+from dataclasses import replace
+
 from msgspec.structs import asdict
 
 from kvtune.advice.confidence import Judge
@@ -32,14 +34,16 @@ from kvtune.units import Size, format_bytes
 def recommend(
     trace: Trace, cost: CostModel, question: Question, sweeper: Sweeper | None = None
 ) -> Recommendation:
-    replica, sizes = cost.replica, question.sizes
+    shares_offload = question.engine in (EngineName.VLLM, EngineName.LMCACHE)
+    replica, sizes = replace(cost.replica, ranks_share_offload=shares_offload), question.sizes
+    cost = replace(cost, replica=replica)
     accounting = Accounting(trace, replica)
     warnings = [*base_warnings(accounting), *cost.warnings()]
     if "hbm" not in sizes:
         hbm_bytes = replica.hbm_for_kv_bytes()
         sizes = {"hbm": Size(hbm_bytes, "bytes", format_bytes(hbm_bytes)), **sizes}
         warnings.append(replica.hbm_estimate_notice())
-    capacities = {name: accounting.blocks_in(size) for name, size in sizes.items()}
+    capacities = {name: accounting.blocks_in(size, name) for name, size in sizes.items()}
     warnings += replica.overfull_notices(accounting.bytes_in(capacities["hbm"]) or 0)
 
     is_open = question.engine is EngineName.ANY
@@ -54,6 +58,8 @@ def recommend(
     judge = Judge(trials, question.objective)
     search = (OpenSearch if is_open else Search)(judge, engine, default, question.min_gain)
     plan = search.best_plan()
+    if question.running and judge.whole_gain(running, over=plan) > 0:
+        plan = running
 
     advice = [_advice(search, plan, level) for level in range(len(plan.tiers))]
     others = [other for other in trials.done if other != plan]
@@ -106,7 +112,14 @@ def _running_plan(engine: Engine, default: Plan, question: Question) -> Plan:
             if level and word in list(Placement):
                 plan = plan.changed(level, placement=Placement(word))
             else:
-                plan = plan.with_policy(level, word)
+                changed = plan.with_policy(level, word)
+                # One flag of an engine may set several tiers.
+                accepted = (
+                    v
+                    for v in engine.variants(plan, level)
+                    if v.tiers[level] == changed.tiers[level]
+                )
+                plan = next(accepted, changed)
     return _accepted(engine, plan, "--running: ")
 
 

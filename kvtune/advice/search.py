@@ -36,10 +36,6 @@ class Search:
         """`plan` with other policies in one tier."""
         return self.engine.variants(plan, level)
 
-    def without(self, plan: Plan, level: int) -> list[Plan]:
-        shorter = plan.without(level)
-        return [] if self.engine.refusal(shorter) else [shorter]
-
     def most_promising(self, plan: Plan, variants: list[Plan]) -> Plan:
         self.trials.run(variants)
         return max(variants, key=lambda variant: self.judge.tuning_gain(variant, over=plan))
@@ -73,8 +69,13 @@ class Search:
             if gain > 0 and gain >= _PROMISING_SHARE_OF_MIN_GAIN * self.min_gain:
                 steps.append(best)
 
+        # Every later step builds on these, so a tier goes only if that is sure to stand.
         for level in range(len(self.default.tiers) - 1, 0, -1):
-            consider(self.without(steps[-1], level))
+            shorter = steps[-1].without(level)
+            if not self.engine.refusal(shorter) and self.judge.confirms(
+                shorter, steps[-1], self.min_gain
+            ):
+                steps.append(shorter)
         for _ in range(_MOST_ROUNDS):
             before = steps[-1]
             for level in range(len(before.tiers)):

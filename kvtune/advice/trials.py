@@ -48,6 +48,9 @@ class Trials:
             self.run([plan])
         return self.done[plan]
 
+    def block_bytes(self, tier: str) -> int:
+        return self.accounting.trace.block_tokens * self.cost.replica.bytes_per_token_in(tier)
+
     def time_s(self, plan: Plan) -> float:
         return self[plan].result.prefill_time_s
 
@@ -65,16 +68,16 @@ class Trials:
         )
         load_s = [self.cost.load_time_s(*tier) for tier in zip(plan.names, hit_tokens, strict=True)]
         request_time_s = compute_s + np.sum(load_s, axis=0)
-        block_bytes = trace.block_tokens * self.cost.replica.kv_bytes_per_token
+        written_blocks = ledger.written_blocks.sum(axis=1, dtype=np.int64)
         tiers = [
             TierResult(
                 tier=name,
                 policy=spec.policy.text,
                 placement=spec.placement if level else None,
                 capacity_blocks=spec.capacity_blocks,
-                capacity_bytes=spec.capacity_blocks * block_bytes,
+                capacity_bytes=spec.capacity_blocks * self.block_bytes(name),
                 hit_tokens=int(hit_tokens[level].sum()),
-                written_bytes=int(ledger.written_blocks[level].sum(dtype=np.int64)) * block_bytes,
+                written_bytes=int(written_blocks[level]) * self.block_bytes(name),
                 waited_demotions=int(np.count_nonzero(ledger.waited_blocks[level])),
                 load_time_s=float(load_s[level].sum()),
                 filled=outcome.filled[level],

@@ -21,6 +21,7 @@ class Replica:
     gpu: Gpu
     tp: int = 1
     kv_dtype: str = "bf16"
+    ranks_share_offload: bool = False  # so a latent KV, the same on every rank, is offloaded once
 
     def __post_init__(self) -> None:
         self.model.kv_bytes_per_token(self.kv_dtype, self.tp)  # refuses a bad dtype or tp
@@ -28,6 +29,10 @@ class Replica:
     @property
     def kv_bytes_per_token(self) -> int:
         return self.model.kv_bytes_per_token(self.kv_dtype, self.tp)
+
+    def bytes_per_token_in(self, tier: str) -> int:
+        is_kept_once = tier != "hbm" and self.ranks_share_offload and self.model.latent
+        return self.kv_bytes_per_token // self.tp if is_kept_once else self.kv_bytes_per_token
 
     def hbm_for_kv_bytes(self) -> int:
         """Estimate the GPU memory that is left for the KV cache."""
@@ -91,12 +96,16 @@ class Replica:
     def _replication_notice(self) -> Notice:
         model = self.model
         held = "its latent KV" if model.latent else f"each of its {model.kv_heads} KV heads"
+        where = (
+            "in every tier. If your engine offloads just one copy, give --dram and --ssd in tokens"
+            if self.bytes_per_token_in("dram") == self.kv_bytes_per_token
+            else "in HBM"
+        )
         return Notice(
             "kv_replicated",
             f"{model.name}: at --tp {self.tp}, {self.tp // model.kv_heads} GPUs hold a copy of "
             f"{held}, so a token takes {self.kv_bytes_per_token:,} bytes instead of "
-            f"{model.kv_bytes_per_token(self.kv_dtype):,} in every tier. If your engine offloads "
-            "just one copy, give --dram and --ssd in tokens.",
+            f"{model.kv_bytes_per_token(self.kv_dtype):,} {where}.",
         )
 
     def _spare_bytes(self) -> int:

@@ -90,16 +90,7 @@ class Sglang(Engine):
                     f"{VERSION} sizes {name.upper()} in whole GB for each rank, and this one "
                     f"rounds down to 0. Give --{name} at least {self.replica.tp + 1}GB."
                 )
-        if "dram" not in plan.names or _write_policy(plan) == _BACK:
-            return None
-        host_gb, device_bytes = self._rank_gb(plan.tiers[1]), tiers.rank_bytes(self, plan.tiers[0])
-        if host_gb * GB > device_bytes:
-            return None
-        return (
-            f"{VERSION} keeps a copy of HBM in DRAM, so its host pool ({host_gb} GB a rank) must "
-            f"be larger than its device pool ({device_bytes / GB:.1f} GB a rank). "
-            "Give a larger --dram, or leave it out."
-        )
+        return None
 
 
 def _write_policy(plan: Plan) -> str:

@@ -77,12 +77,10 @@ def coarse_trace_notices(engine: Engine, unit: str, unit_tokens: int) -> list[No
 
 
 def single_copy_notices(engine: Engine, who: str, names: Iterable[str]) -> list[Notice]:
-    """Say that the tiers `names` need less room than kvtune counts for every rank's copy."""
     model, tp = engine.replica.model, engine.replica.tp
     tiers = " and ".join(name.upper() for name in names)
     message = (
-        f"{who} keeps one copy of {model.name}'s latent KV in {tiers} for all {tp} ranks on a "
-        f"node, so the flags ask for 1/{tp} of the bytes shown and hold the same tokens. "
-        f"To use all of those bytes, give {tp} times the size."
+        f"{who} keeps one copy of {model.name}'s latent KV in {tiers} for all {tp} ranks, so a "
+        f"token takes 1/{tp} of its HBM bytes there. Ranks on several nodes need a copy on each."
     )
     return [Notice("latent_kept_once", message)] if tiers and pooled_copies(engine) < tp else []

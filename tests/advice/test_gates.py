@@ -87,12 +87,12 @@ def test_a_baseline_without_hits_can_only_be_bettered(against):
     }
 
 
-def test_running_is_compared_only_with_running(against):
+def test_a_running_configuration_is_what_gets_compared(against):
     new = report(plan(0.6, 10), plan(0.3, 10))
     both = verdicts(new, against(plan(0.6, 10), running=plan(0.4, 10)))
     assert both["baseline_hit_ratio"] == (False, 0.25)
     gate = check_gates(new, against(plan(0.6, 10)))[0]
-    assert gate.passed
+    assert (gate.passed, gate.value) == (False, 0.5)
     assert "only one of them states a running configuration" in gate.message
 
 

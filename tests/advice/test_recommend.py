@@ -1,5 +1,9 @@
 import pytest
 
+from kvtune.deployment.cost import CostModel
+from kvtune.deployment.gpus import load_gpu
+from kvtune.deployment.models import load_model
+from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
 from kvtune.records.choices import HitRule, Objective
 from kvtune.traces.synth.generate import generate
@@ -138,3 +142,25 @@ def test_the_objective_decides():
     )
     assert by_time.prefill_time_s < by_hits.prefill_time_s
     assert by_time.token_hit_ratio < by_hits.token_hit_ratio
+
+
+def test_a_running_configuration_that_does_better_is_kept(flushed):
+    running = {"dram": "vllm-offload-lru:store_threshold=2"}
+    advice = advise(flushed, "vllm", hbm="4GiB", dram="24GiB", min_gain=0.9, running=running)
+    assert advice.recommended == advice.running != advice.default
+
+
+def test_one_tier_states_sglangs_policy_for_both(flushed):
+    advice = advise(flushed, "sglang", hbm="4GiB", dram="4GiB", running={"hbm": "sglang-lfu"})
+    assert [tier.policy for tier in advice.running.tiers] == ["sglang-lfu"] * 2
+
+
+@pytest.mark.parametrize(("engine", "tokens"), [("vllm", 512 * 80), ("sglang", 512 * 10)])
+def test_a_latent_kv_is_offloaded_once_where_ranks_share_the_tier(engine, tokens):
+    """DeepSeek-V3 takes 70,272 B a token on each of 8 ranks."""
+    cost = CostModel.for_replica(Replica(load_model("deepseek-v3"), load_gpu("h200"), 8))
+    size = f"{70_272 * 512 * 800}B"
+    dram = advise(trace_of([[1]], block_tokens=512), engine, cost, hbm="4blocks", dram=size).tiers[
+        1
+    ]
+    assert (dram.capacity_blocks * 512, dram.capacity_bytes) == (10 * tokens, 70_272 * 512 * 800)

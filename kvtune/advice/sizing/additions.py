@@ -73,7 +73,7 @@ class Candidate:
             verdict="pays",
             size=size,
             gain_ratio=trials.gain(plan, over=self.default),
-            estimated_half_gain_bytes=half_blocks * self.curve.block_bytes,
+            estimated_half_gain_bytes=half_blocks * self.curve.trials.block_bytes(self.tier),
             gpu_hours_saved_per_day=daily.gpu_hours(saved_s) if daily else None,
             worth=daily.worth(self.tier, size.capacity_bytes, saved_s) if daily else None,
             ssd_wear=daily.ssd_wear(trials[plan].result) if daily and self.tier == "ssd" else None,
@@ -92,7 +92,7 @@ class Candidate:
         return saved_s > 0 and saved_s >= self.min_gain * self.curve.trials.time_s(self.default)
 
     def _net_money(self, blocks: int, saved_s: float) -> float | None:
-        capacity_bytes = blocks * self.curve.block_bytes
+        capacity_bytes = blocks * self.curve.trials.block_bytes(self.tier)
         worth = self.daily.worth(self.tier, capacity_bytes, saved_s) if self.daily else None
         return worth.net_money_per_day if worth else None
 

@@ -35,7 +35,6 @@ class SizeCurve:
         self.lru = LruCurve(accounting, reuses)
         self.hit_blocks = cache(self.lru.hit_blocks)
         self._saved_flops = cache(self.lru.saved_cost)
-        self.block_bytes = trace.block_tokens * trials.cost.replica.kv_bytes_per_token
         self.uncached_s = float(
             trials.cost.compute_time_s(trace.input_tokens, accounting.prompt_cost).sum()
         )
@@ -72,7 +71,7 @@ class SizeCurve:
         result, blocks = self.trials[plan].result, plan.tiers[level].capacity_blocks
         return ReplayedSize(
             capacity_blocks=blocks,
-            capacity_bytes=blocks * self.block_bytes,
+            capacity_bytes=blocks * self.trials.block_bytes(plan.names[level]),
             token_hit_ratio=result.token_hit_ratio,
             prefill_time_s=result.prefill_time_s,
             trace_limited=reach_blocks(down_to(plan, level)) > self._early_distinct_blocks,

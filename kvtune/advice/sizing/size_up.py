@@ -42,7 +42,7 @@ def size_up(
     knees = [
         TierKnee(
             tier=default.names[level],
-            given_bytes=default.tiers[level].capacity_blocks * curve.block_bytes,
+            given_bytes=trials[default].result.tiers[level].capacity_bytes,
             knee=curve.replayed(at_knee, level) if at_knee else None,
         )
         for level, at_knee in enumerate(at_knees)

@@ -28,10 +28,13 @@ def _answer(advice: Recommendation) -> str:
     failed = sum(not gate.passed for gate in advice.gates)
     gates = f"{failed} of {len(advice.gates)} gates failed. " if failed else ""
     objective = Objective(advice.settings["objective"])
+    if advice.recommended == advice.running:
+        return f"{gates}Keep what you run: nothing found has better {objective.words}."
     if advice.recommended == advice.default:
+        verb = "Go back to" if advice.running else "Keep"
         kept = f"the defaults of {advice.launch.engine}" if advice.launch else "LRU in every tier"
         return (
-            f"{gates}Keep {kept}: no change surely improves {objective.words} by "
+            f"{gates}{verb} {kept}: no change surely improves {objective.words} by "
             f"{percent(advice.settings['min_gain'])} on this trace."
         )
     gain = next(gain for gain in advice.gains if gain.objective == objective)
@@ -102,7 +105,8 @@ def _flags(advice: Recommendation, launch: Launch) -> list[Part]:
         if further >= 5e-4
         else "A quick look finds nothing more for an engine without limits (--engine any)."
     )
-    return [*parts, Bullets([*launch.notes, unrestricted])]
+    hbm = "No flag sets the HBM pool: the engine takes what is free. Check that it logs this size."
+    return [*parts, Bullets([*launch.notes, hbm, unrestricted])]
 
 
 def _comparison(advice: Recommendation) -> Table:
