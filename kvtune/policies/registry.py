@@ -17,6 +17,7 @@ class PolicyInfo:
     is_oracle: bool = False
     admits_all: bool = True
     fills_capacity: bool = True  # evicts only when it is full
+    pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
     rules: EngineRules = _PLAIN
 
 
@@ -67,22 +68,33 @@ _POLICIES = (
         is_oracle=True,
     ),
     PolicyInfo("vllm-lru", "engine.vllm:VllmLru", "vLLM's pool of GPU blocks", rules=VLLM_HBM),
+    PolicyInfo(
+        "vllm-offload-lru",
+        "engine.offload:OffloadLru",
+        "vLLM's default for DRAM",
+        rules=VLLM_OFFLOAD,
+    ),
+    PolicyInfo(
+        "vllm-offload-arc",
+        "engine.offload_arc:OffloadArc",
+        "vLLM's own ARC for DRAM",
+        pins_own_hits=False,
+        rules=VLLM_OFFLOAD,
+    ),
+    PolicyInfo(
+        "vllm-offload-forecast",
+        "engine.offload_forecast:OffloadForecast",
+        "kvtune's plug-in for vLLM's DRAM tier",
+        rules=VLLM_OFFLOAD,
+    ),
     *(
-        PolicyInfo(name, f"engine.{source}", summary, rules=rules)
-        for name, source, summary, rules in (
-            ("vllm-offload-lru", "offload:OffloadLru", "vLLM's default for DRAM", VLLM_OFFLOAD),
-            ("vllm-offload-arc", "offload_arc:OffloadArc", "vLLM's own ARC for DRAM", VLLM_OFFLOAD),
-            (
-                "vllm-offload-forecast",
-                "offload_forecast:OffloadForecast",
-                "kvtune's plug-in for vLLM's DRAM tier",
-                VLLM_OFFLOAD,
-            ),
-            ("sglang-lru", "sglang:SglangLru", "SGLang's default: whole leaves by recency", SGLANG),
-            ("sglang-lfu", "sglang:SglangLfu", "SGLang's leaves by hit count", SGLANG),
-            ("sglang-slru", "sglang:SglangSlru", "SGLang's leaves, unreused first", SGLANG),
-            ("sglang-tlru", "sglang:SglangTlru", "SGLang's leaves, spare tails first", SGLANG),
-            ("sglang-file", "sglang_file:SglangFile", "SGLang's file store: LRU in bulk", SGLANG),
+        PolicyInfo(name, f"engine.{source}", summary, rules=SGLANG)
+        for name, source, summary in (
+            ("sglang-lru", "sglang:SglangLru", "SGLang's default: whole leaves by recency"),
+            ("sglang-lfu", "sglang:SglangLfu", "SGLang's leaves by hit count"),
+            ("sglang-slru", "sglang:SglangSlru", "SGLang's leaves, unreused first"),
+            ("sglang-tlru", "sglang:SglangTlru", "SGLang's leaves, spare tails first"),
+            ("sglang-file", "sglang_file:SglangFile", "SGLang's file store: LRU in bulk"),
         )
     ),
     PolicyInfo(

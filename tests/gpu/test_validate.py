@@ -1,4 +1,5 @@
 import json
+import random
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from kvtune.gpu.window import choose_window
 from kvtune.records.validation import Gain
 from kvtune.traces.store import write_store
 from kvtune.traces.synth.generate import generate
+from tests.support.traces import branching_prompts, trace_of
 
 SIZES = "--hbm 100blocks --dram 200blocks --ssd 500blocks --ssd-bandwidth 30GB/s"
 
@@ -25,8 +27,10 @@ def trace(tmp_path_factory):
 def validate(kvtune, trace, tmp_path):
     """Recommend, set the plan's tiers to `tiers` (policy and placement each), and validate."""
 
-    def run(tiers=(), *, recommend=f"--model llama-3.1-8b {SIZES}", options="--device cpu"):
-        plan = kvtune("recommend", trace, recommend, "--json").document
+    def run(
+        tiers=(), *, recommend=f"--model llama-3.1-8b {SIZES}", options="--device cpu", engine="any"
+    ):
+        plan = kvtune("recommend", trace, recommend, f"--engine {engine} --json").document
         for tier, (policy, placement) in zip(plan["tiers"], tiers, strict=False):
             tier.update(policy=policy, placement=placement)
         path = tmp_path / "plan.json"
@@ -59,12 +63,80 @@ def test_the_pool_hits_what_the_simulator_does_in_every_tier(validate, tiers, re
     assert "times_are_counted" in [warning["code"] for warning in report["warnings"]]
 
 
+@pytest.fixture
+def fine_trace(tmp_path):
+    """Blocks finer than any engine's chunk. Two prompts in three end on a block's edge."""
+    rng, path = random.Random(0), tmp_path / "fine.parquet"
+    prompts = [
+        [4 * block + i for block in prompt for i in range(3)]
+        for prompt in branching_prompts(3, 200)
+    ]
+    extra_tokens = [rng.choice([0, 0, 5]) if prompt else 5 for prompt in prompts]
+    write_store(trace_of(prompts, block_tokens=32, extra_tokens=extra_tokens), path)
+    return path
+
+
+def validate_by_hand(kvtune, trace, tiers, sizes, rule="prefix", is_default=False):
+    recommend = f"--model llama-3.1-8b --engine any --hit-rule {rule} {sizes} --json"
+    plan, path = kvtune("recommend", trace, recommend).document, trace.with_name("plan.json")
+    advice = {"granularity": None, "reasons": []}
+    plan["tiers"] = [tier | advice for tier in plan["default"]["tiers"]]
+    for tier, (policy, placement) in zip(plan["tiers"], tiers, strict=True):
+        tier.update(policy=policy, placement=placement)
+    if is_default:
+        plan["default"]["tiers"], plan["alternatives"] = plan["tiers"], []
+    path.write_text(json.dumps(plan))
+    options = "--device cpu --requests 120 --json --ssd-folder"
+    run = kvtune("validate", trace, "--plan", path, options, trace.parent)
+    assert run.code in (0, 1), run.err
+    return run.document
+
+
+@pytest.mark.parametrize(
+    ("hbm", "dram", "placement", "ssd", "rule"),
+    [
+        ("vllm-lru", "vllm-offload-lru", "write-through", "lru", "prefix"),
+        ("vllm-lru", "vllm-offload-arc", "write-through", "lru", "any"),
+        ("vllm-lru", "lmcache-lru", "write-through", "lmcache-lru", "prefix"),
+        ("sglang-lfu", "sglang-lfu:write=selective", "write-through", "sglang-file", "prefix"),
+        ("sglang-lru", "sglang-lru", "exclusive", "sglang-file", "prefix"),
+    ],
+)
+def test_the_pool_follows_the_engines_rules(kvtune, fine_trace, hbm, dram, placement, ssd, rule):
+    tiers = [(hbm, None), (dram, placement), (ssd, "write-through")]
+    sizes = "--hbm 60blocks --dram 200blocks --ssd 2000blocks --ssd-bandwidth 30GB/s"
+    report = validate_by_hand(kvtune, fine_trace, tiers, sizes, rule)
+    assert report["failed_checks"] == []
+    arm = report["arms"][0]
+    assert arm["measured_time_s"] == pytest.approx(arm["predicted_time_s"])
+    for tier in arm["tiers"]:
+        assert tier["measured_hit_tokens"] == tier["simulated_hit_tokens"] > 0
+
+
+@pytest.mark.parametrize("policy", ["vllm-lru", "sglang-lru"])
+def test_the_fallback_rival_has_the_engines_rules(kvtune, fine_trace, policy):
+    report = validate_by_hand(
+        kvtune, fine_trace, [(policy, None)], "--hbm 1Gtokens", is_default=True
+    )
+    plan, rival = report["arms"]
+    assert rival["tiers"][0]["policy"] == "fifo"
+    assert rival["measured_hit_tokens"] == plan["measured_hit_tokens"] > 0
+    assert report["failed_checks"] == []
+
+
 def test_prompts_larger_than_hbm_pass_through(validate):
     sizes = "--hbm 3blocks --dram 9blocks --ssd 400blocks --ssd-bandwidth 30GB/s"
     tiers = [("lru", None), ("lru", "exclusive"), ("lru", "exclusive")]
     report = validate(tiers, recommend=f"--model llama-3.1-8b {sizes}").document
     assert report["failed_checks"] == []
     assert report["arms"][0]["tiers"][2]["measured_hit_tokens"] > 0
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "lmcache"])
+def test_an_engines_recommendation_passes_the_checks(validate, engine):
+    report = validate(engine=engine).document
+    assert report["failed_checks"] == []
+    assert report["arms"][0]["tiers"][0]["policy"].startswith(("vllm-", "sglang-"))
 
 
 def test_a_better_plan_is_confirmed(validate):

@@ -26,18 +26,21 @@ VARIANTS = [
     "partial-node:samples=2:chunk_tokens=32",
     "partial-node:samples=2:chunk_tokens=32:probation=0.3",
     "belady-compute:samples=3",
+    "sglang-tlru:threshold=48:next_prompt_estimate=16",
 ]
 EVERY = {text: POLICIES[text.partition(":")[0]] for text in [*POLICIES, *VARIANTS]}
 EVERY["forecast:min_return=0.08:headroom=0.2"] = replace(POLICIES["forecast"], admits_all=False)
+for name in ("vllm-offload-lru", "vllm-offload-arc"):
+    EVERY[f"{name}:store_threshold=2"] = replace(POLICIES[name], admits_all=False)
 ONLINE = [name for name, info in EVERY.items() if not info.is_oracle]
 ADMITTING_ALL = [name for name, info in EVERY.items() if info.admits_all]
 SEEDS = range(6)
 
 
 @cache
-def drawn(seed, requests=60):
+def drawn(seed, requests=60, block_tokens=16):
     """The first `requests` of one drawn trace, built as if no more had been recorded."""
-    return trace_of(branching_prompts(seed)[:requests])
+    return trace_of(branching_prompts(seed)[:requests], block_tokens=block_tokens)
 
 
 @cache
@@ -77,10 +80,11 @@ def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
         while uses and (len(pinned().union(blocks)) > capacity or rng.random() < 0.4):
             driver.release(uses.pop(rng.randrange(len(uses))))
 
-        uses.append(blocks)
         missing = set(blocks) - shadow
         evicted, admitted = driver.use(blocks)
         leave(evicted, "evicted")
+        uses.append(blocks)
+        assert set(evicted).isdisjoint(blocks) or not EVERY[policy].pins_own_hits
         assert set(admitted) == missing if EVERY[policy].admits_all else set(admitted) <= missing
         shadow.update(admitted)
         totals["admitted"] += len(admitted)
@@ -121,9 +125,11 @@ def test_matching_changes_nothing(policy):
 @pytest.mark.parametrize("policy", [name for name in ADMITTING_ALL if name != "belady"])
 @pytest.mark.parametrize("rule", ["prefix", "any"])
 def test_belady_is_never_beaten(policy, rule):
+    # A block is a whole chunk here: leaving out a partial chunk would be an admission filter.
+    block_tokens = max(EVERY[policy].rules.chunk_tokens, 16)
     for seed in SEEDS:
         for capacity in capacities(seed):
-            found = sum(hits(drawn(seed), policy, capacity, rule))
+            found = sum(hits(drawn(seed, 60, block_tokens), policy, capacity, rule))
             assert found <= most_hits(seed, capacity), (seed, capacity)
 
 
@@ -168,10 +174,15 @@ def test_a_second_replay_gives_the_same(policy):
 
 @pytest.mark.parametrize("policy", ADMITTING_ALL)
 def test_every_reuse_hits_when_everything_fits(policy):
+    info = EVERY[policy]
+    chunk = max(info.rules.chunk_tokens // 16, 1)
     for seed in SEEDS:
         seen, reused = set(), []
         for prompt in branching_prompts(seed):
-            reused.append(len(seen.intersection(blocks_of(prompt))))
-            seen.update(blocks_of(prompt))
-        for capacity in (len(seen), 10**12):
+            # No prompt has a partial block, so its last token lies in its last full one.
+            usable = prompt[:-1] if info.rules.caps_last_token else prompt
+            reused.append(len(seen.intersection(blocks_of(usable))) // chunk * chunk)
+            seen.update(blocks_of(prompt[: len(prompt) // chunk * chunk]))
+        snug = max(len(seen), 1) + chunk * info.rules.holds_partial_block
+        for capacity in (snug if info.fills_capacity else 2 * snug, 10**12):
             assert hits(drawn(seed), policy, capacity) == reused, (seed, capacity)

@@ -34,6 +34,22 @@ def test_an_hbm_hit_refreshes_the_dram_copy():
     assert ledger.hit_blocks.sum(axis=1).tolist() == [2, 1]
 
 
+def test_vllm_refreshes_the_dram_copy_when_hbm_serves_the_whole_hit():
+    """vllm#57746. A prompt's extra token lets its block hit, and takes a third slot in HBM."""
+    trace = trace_of(letters("ABACADEA"), block_tokens=64, extra_tokens=1)
+    ledger = replay(trace, ("vllm-lru", 3), ("vllm-offload-lru", 3))
+    assert ledger.hit_blocks.sum(axis=1).tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(("dram", "last_dram_hits"), [("lru", 1), ("vllm-offload-lru", 0)])
+def test_vllm_does_not_refresh_the_head_of_a_prompt_that_dram_serves(dram, last_dram_hits):
+    """vllm#57746. HBM serves the A of the second AB, and DRAM its B. So X is newer than A."""
+    trace = trace_of(letters("AB X AB Y Z A"), block_tokens=64, extra_tokens=1)
+    ledger = replay(trace, ("vllm-lru", 3), (dram, 4))
+    assert ledger.hit_blocks[:, 2].tolist() == [1, 1]
+    assert ledger.hit_blocks[:, -1].tolist() == [0, last_dram_hits]
+
+
 @pytest.mark.parametrize(("policy", "hit_blocks"), [("lru", 1), ("lfu", 2), ("belady", 2)])
 def test_a_scan_flushes_hot_prefixes(policy, hit_blocks):
     """vllm#40268"""

@@ -15,8 +15,8 @@ from msgspec import Meta
 
 from kvtune.errors import InputError
 from kvtune.policies.core.interface import Policy, Setup
-from kvtune.policies.engine.sglang_cache import LFU, LRU, SLRU, TLRU, RadixCache, Ranking
-from kvtune.policies.engine.sglang_host import SELECTIVE, WRITE_BACK, WRITE_THROUGH, HostCache
+from kvtune.policies.engine.sglang_order import LFU, LRU, SLRU, TLRU, Ranking
+from kvtune.policies.engine.sglang_tier import GPU, SELECTIVE, WRITE_BACK, WRITE_THROUGH, SglangTier
 
 Write: TypeAlias = Literal["all", "selective"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31)]
@@ -60,13 +60,14 @@ class SglangTlru(Policy):
 
 
 def _build(setup: Setup, ranking: Ranking, write: Write) -> Policy:
-    gpu = setup.above if type(setup.above) is RadixCache else None
+    above = setup.above
+    gpu = above if isinstance(above, SglangTier) and above.role == GPU else None
     if write == "selective" and (gpu is None or setup.is_exclusive):
         raise InputError(
             "write=selective is for a write-through DRAM tier below an sglang policy in HBM. "
             "Remove it here."
         )
     if gpu is None:
-        return RadixCache.of(setup, ranking)
+        return SglangTier.on_gpu(setup, ranking)
     mirroring = SELECTIVE if write == "selective" else WRITE_THROUGH
-    return HostCache.below(gpu, setup, ranking, WRITE_BACK if setup.is_exclusive else mirroring)
+    return SglangTier.on_host(gpu, setup, ranking, WRITE_BACK if setup.is_exclusive else mirroring)

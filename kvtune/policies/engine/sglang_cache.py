@@ -1,79 +1,26 @@
-"""One tier of SGLang's radix cache, which evicts whole leaves in the order of a `Ranking`."""
+"""What SGLang does to the nodes of one tier: match, insert, and evict whole leaves."""
 
 from typing import Any, Self
 
-import numpy as np
-
 from kvtune.native.jit import helper
-from kvtune.native.structs import Row, Struct, Table, new_row
-from kvtune.policies.core.heap import Heap
-from kvtune.policies.core.interface import NONE, Moment, Setup
+from kvtune.native.structs import Row
+from kvtune.policies.core.extents import Extents
+from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.policies.core.spans import Spans
-from kvtune.policies.engine.sglang_nodes import NodeTree, new_nodes, node_parts
+from kvtune.policies.engine.sglang_nodes import NodeTree, node_parts
+from kvtune.policies.engine.sglang_order import Ranking
 
-LRU, LFU, SLRU, TLRU = range(4)
-
-_MOST_BLOCKS = 2**31
-_remove, _trim = helper(RunPolicy.remove), helper(RunPolicy.trim)  # kernels have no super()
-
-
-class Ranking(Struct):
-    """The four policies are one class, so that they are compiled once."""
-
-    kind: int
-    protected_hits: int
-    spare_blocks: int
-
-    def class_of(self, node: Row) -> float:
-        """The lowest class leaves first, and within it the least recently used."""
-        if self.kind == LFU:
-            return float(node.hits)
-        if self.kind == SLRU:
-            return 1.0 if node.hits >= self.protected_hits else 0.0
-        if self.kind == TLRU:
-            return 1.0 if node.start < node.reach - self.spare_blocks else 0.0
-        return 0.0
+_trim = helper(RunPolicy.trim)  # kernels have no super()
 
 
 class RadixCache(NodeTree):
-    ranking: Ranking
-    leaves: Heap
-    departed: Table  # the nodes of the latest eviction, as they were
-    state: Row
-    clock: Row  # shared with the host tier
+    clock: Row  # shared by the GPU and the host
 
     @classmethod
-    def of(cls, setup: Setup, ranking: Ranking) -> Self:
-        return cls(*cache_parts(setup, ranking, new_row(stamp=np.int64, counts_no_hits=np.bool_)))
-
-    def acquire(self, spans: Spans, now: Moment) -> int:
-        return self.lock(spans)
-
-    def evict(self, blocks: int, now: Moment, evicted: Spans) -> None:
-        self.state.departed = 0
-        while blocks > 0 and self.leaves.lowest() != NONE:
-            leaf = self.leaves.lowest()
-            self.departed[self.state.departed] = self.nodes[self.node_of[leaf]]
-            self.state.departed += 1
-            blocks -= self.drop_node(leaf, evicted)
-
-    def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
-        self.insert(admitted)
-
-    def remove(self, spans: Spans, removed: Spans) -> None:
-        self.split_at(spans)
-        _remove(self, spans, removed)
-
-    def lock(self, spans: Spans) -> int:
-        missing = self.pin(spans)
-        self.split_at(spans)
-        return missing
-
-    def split_at(self, spans: Spans) -> None:
-        self.gather(spans)
-        self.clock.stamp += 1
-        self.split_along_path(self.clock.stamp)
+    def of(cls, setup: Setup, ranking: Ranking, clock: Row) -> Self:
+        parts: tuple[Any, ...] = (*node_parts(setup, ranking), clock)
+        return cls(*parts)
 
     def insert(self, admitted: Spans) -> None:
         self.add_wanted(admitted)
@@ -88,12 +35,35 @@ class RadixCache(NodeTree):
                 node.used, node.reach = self.clock.stamp, max(node.reach, reach)
                 node.hits += not self.clock.counts_no_hits
 
-    def drop_node(self, leaf: int, evicted: Spans) -> int:
-        """Evict a leaf's node from its deep end, as far as may be, and return the blocks freed."""
+    def want_at_most(self, blocks: int) -> int:
+        """Shorten the wanted extents to their first `blocks`, and return how many are left."""
+        kept = kept_blocks = 0
+        for extent in self.extents.wanted[: self.extents.totals.wanted]:
+            row, room = self.extents.rows[extent], blocks - kept_blocks
+            if room <= 0:
+                break
+            if row.hi - row.lo > room:
+                self.divide(extent, int(row.lo + room))
+            kept, kept_blocks = kept + 1, kept_blocks + row.hi - row.lo
+        self.extents.totals.wanted = kept
+        return kept_blocks
+
+    def lowest_leaf(self) -> int:
+        extent = self.order.take_changed()
+        while extent != NONE:
+            if self.marks[extent].is_leaf:
+                node = self.nodes[self.node_of[extent]]
+                self.order.enter(extent, node, int(self.extents.rows[extent].hi))
+            extent = self.order.take_changed()
+        return self.order.heap.lowest()
+
+    def drop_node(self, leaf: int, kept: Extents, keeps: bool, evicted: Spans) -> int:
+        """Evict a node from its deep end, short of `kept` if it `keeps`; count the blocks."""
         node, extent, freed = int(self.node_of[leaf]), leaf, 0
         while self.is_in(extent, node) and self.marks[extent].is_leaf:
             row, above = self.extents.rows[extent], self.extent_above(extent)
-            blocks, evictable = row.hi - row.lo, self.evictable_blocks(extent)
+            blocks = row.hi - row.lo
+            evictable = _blocks_beyond(kept, row) if keeps else blocks
             if evictable:
                 freed += self.trim(extent, evictable, evicted)
             if evictable < blocks:
@@ -102,11 +72,8 @@ class RadixCache(NodeTree):
         rest = self.nodes[node]
         if rest.blocks and freed:
             rest.end, rest.tip_run = rest.end - freed, self.extents.rows[extent].run
-            self.on_node_change(extent)
+            self.order.note_change(extent)
         return freed
-
-    def evictable_blocks(self, extent: int) -> int:
-        return int(self.extents.rows[extent].hi - self.extents.rows[extent].lo)
 
     def trim(self, extent: int, blocks: int, dropped: Spans) -> int:
         node = int(self.node_of[extent])
@@ -117,28 +84,12 @@ class RadixCache(NodeTree):
             self.node_pool.give_back(node)
         return freed
 
-    def on_leaf(self, extent: int) -> None:
-        key, tie = self.rank_of(extent)
-        self.leaves.insert(extent, key, tie)
 
-    def on_leaf_gone(self, extent: int) -> None:
-        self.leaves.withdraw(extent)
-
-    def on_node_change(self, tip: int) -> None:
-        if self.marks[tip].is_leaf:
-            key, tie = self.rank_of(tip)
-            self.leaves.update(tip, key, tie)
-
-    def rank_of(self, leaf: int) -> tuple[float, int]:
-        node = self.nodes[self.node_of[leaf]]
-        return self.ranking.class_of(node), node.used * _MOST_BLOCKS - self.extents.rows[leaf].hi
-
-    def peak_metadata_entries(self) -> int:
-        return int(self.node_pool.totals.issued)
-
-
-def cache_parts(setup: Setup, ranking: Ranking, clock: Row) -> tuple[Any, ...]:
-    """The fields of a `RadixCache`."""
-    extents = setup.most_tracked_blocks() + 1
-    state = new_row(departed=np.int64)
-    return *node_parts(setup), ranking, Heap.of(extents), new_nodes(extents), state, clock
+@helper
+def _blocks_beyond(kept: Extents, row: Row) -> int:
+    """Count the blocks of an extent that lie deeper than any in `kept`."""
+    kept_end = int(row.lo)
+    _, twin = kept.seek(row)
+    while kept.starts_before(twin, row.hi):
+        kept_end, twin = int(kept.rows[twin].hi), int(kept.rows[twin].deeper)
+    return max(int(row.hi) - kept_end, 0)

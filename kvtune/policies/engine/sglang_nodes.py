@@ -8,6 +8,7 @@ from kvtune.native.structs import Row, Table, new_array, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.spans import Spans
+from kvtune.policies.engine.sglang_order import LeafOrder, Ranking
 from kvtune.policies.forecast.leaves import LeafPolicy, leaf_parts
 from kvtune.traces.tree import NO_RUN, Int32s
 
@@ -18,13 +19,13 @@ def new_nodes(count: int) -> Table:
     return new_table(count, **depths, hits=np.int64, used=np.int64)
 
 
-def node_parts(setup: Setup) -> tuple[Any, ...]:
+def node_parts(setup: Setup, ranking: Ranking) -> tuple[Any, ...]:
     """The fields of a `NodeTree`."""
     parts = leaf_parts(setup)
     extents = len(parts[0].rows)
     node_of, path = new_array(extents, np.int32), new_array(extents, np.int32)
-    totals = new_row(path=np.int64, held_blocks=np.int64)
-    return *parts, new_nodes(extents), Pool.of(extents), node_of, path, totals
+    order, totals = LeafOrder.of(ranking, extents), new_row(path=np.int64, held_blocks=np.int64)
+    return *parts, new_nodes(extents), Pool.of(extents), node_of, path, order, totals
 
 
 class NodeTree(LeafPolicy):
@@ -34,11 +35,14 @@ class NodeTree(LeafPolicy):
     node_pool: Pool
     node_of: Int32s  # by extent
     path: Int32s  # the extents of the latest `gather`
+    order: LeafOrder
     totals: Row
 
-    def on_node_change(self, tip: int) -> None:
-        """Note that the node which ends with the extent `tip` has other values now."""
-        raise NotImplementedError
+    def on_leaf(self, extent: int) -> None:
+        self.order.note_change(extent)
+
+    def on_leaf_gone(self, extent: int) -> None:
+        self.order.note_change(extent)
 
     def divide(self, extent: int, block: int) -> int:
         rest = self.extents.cut(extent, block)
@@ -106,9 +110,7 @@ class NodeTree(LeafPolicy):
                 self.goes_on(place) and self.is_in(int(self.path[place + 1]), node)
             ):
                 self.split_after(extent)
-                rest = self.nodes[node]
-                rest.used = stamp
-                self.on_node_change(self.holder_of(int(rest.tip_run), int(rest.end)))
+                self.nodes[node].used = stamp
 
     def split_after(self, tip: int) -> None:
         """Make a new node of the blocks down to the end of `tip`. Both halves keep the counts."""
@@ -122,8 +124,8 @@ class NodeTree(LeafPolicy):
         while self.is_in(extent, node):
             self.node_of[extent] = upper_node
             extent = self.extent_above(extent)
-        self.on_node_change(tip)
-        self.on_node_change(self.holder_of(int(lower.tip_run), int(lower.end)))
+        self.order.note_change(tip)
+        self.order.note_change(self.holder_of(int(lower.tip_run), int(lower.end)))
 
     def add_wanted(self, admitted: Spans) -> None:
         """Cache the wanted extents, each unbroken stretch as one node."""
@@ -156,5 +158,5 @@ class NodeTree(LeafPolicy):
             self.split_after(tip)
         node = self.nodes[self.node_of[tip]]
         node.hits, node.reach = max(node.hits, twin.hits), max(node.reach, twin.reach)
-        self.on_node_change(tip)
+        self.order.note_change(tip)
         return int(self.node_of[tip])

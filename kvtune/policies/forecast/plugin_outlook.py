@@ -37,7 +37,7 @@ def _chunk_tokens(trace: Trace) -> int:
     return max(VLLM_OFFLOAD.chunk_tokens // trace.block_tokens, 1) * trace.block_tokens
 
 
-def _tokens_in_whole_chunks(trace: Trace, blocks: Int32s) -> Int64s:
+def _tokens_in_whole_chunks(trace: Trace, blocks: Int32s | Int64s) -> Int64s:
     tokens: Int64s = blocks.astype(np.int64) * trace.block_tokens
     return tokens - tokens % _chunk_tokens(trace)
 

@@ -1,0 +1,45 @@
+"""Hit tokens beside those of the engines' own classes."""
+
+import pytest
+
+from kvtune.policies.registry import POLICIES
+from tests.support.replays import hits
+from tests.support.shared_data import golden_rows, shared_trace
+
+MEASURED = [
+    "vllm-lru",
+    "vllm-offload-lru",
+    "vllm-offload-arc",
+    "sglang-lru",
+    "sglang-lfu",
+    "sglang-slru",
+    "sglang-tlru",
+]
+# As a share of the engine's hits. Every other row must match to the token.
+TOLERANCES = {
+    ("vllm-lru", "agentic"): 0.0001,
+    ("vllm-lru", "edge"): 0.02,
+    ("vllm-offload-arc", "edge"): 0.02,
+}
+
+
+def name_in(row):
+    return row["policy"].partition(":")[0]
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_hits_are_the_engines(shared, name):
+    rows = [row for row in golden_rows(shared, "engine_hits") if name_in(row) == name]
+    assert rows
+    wrong = []
+    for row in rows:
+        trace, expected = shared_trace(shared, row["trace"]), int(row["hit_tokens"])
+        found = sum(hits(trace, row["policy"], int(row["capacity_blocks"]))) * trace.block_tokens
+        if abs(found - expected) > TOLERANCES.get((name, row["trace"]), 0) * expected:
+            wrong.append((row, found))
+    assert not wrong
+
+
+def test_every_row_is_compared(shared):
+    assert {name_in(row) for row in golden_rows(shared, "engine_hits")} == set(MEASURED)
+    assert set(MEASURED) <= set(POLICIES)
