@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from kvtune.errors import InputError
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Policy, Setup
 from kvtune.policies.spec import PolicySpec
@@ -50,6 +51,8 @@ class Simulation:
         for spec in specs:
             above = policies[-1] if policies else None
             is_exclusive = bool(policies) and spec.placement is Placement.EXCLUSIVE
+            if is_exclusive:
+                _check_can_demote(specs[len(policies) - 1].policy)
             setup = Setup(self.trace, spec.capacity_blocks, self.prefix_cost, above, is_exclusive)
             policies.append(spec.policy.build(setup))
         return policies
@@ -100,3 +103,11 @@ class Simulation:
             for policy, tier in zip(policies, tiers, strict=True)
         )
         return Outcome(hierarchy.ledger, evicted_blocks, filled, elapsed_s, entries)
+
+
+def _check_can_demote(policy: PolicySpec) -> None:
+    if policy.info.rules.skips_served_head:
+        raise InputError(
+            f"The tier below {policy.info.name} can't be exclusive, because vLLM hands nothing "
+            "down when it evicts. Make that tier write-through."
+        )

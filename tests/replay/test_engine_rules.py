@@ -1,5 +1,6 @@
 import pytest
 
+from kvtune.errors import InputError
 from tests.support.replays import hits, replay
 from tests.support.traces import letters, trace_of
 
@@ -21,6 +22,12 @@ def test_only_whole_chunks_are_stored_and_hit():
     ledger = replay(trace_of(letters("ABCDEF ABCDEFGHI ABCDEFGXY")), ("vllm-lru", 100))
     assert ledger.hit_blocks.tolist() == [[0, 4, 4]]
     assert ledger.written_blocks[0, :2].tolist() == [4, 4]
+
+
+def test_nothing_is_demoted_out_of_vllms_dram():
+    tiers = [("vllm-lru", 2), ("vllm-offload-lru", 2), ("lru", 2, "exclusive")]
+    with pytest.raises(InputError, match="below vllm-offload-lru can't be exclusive"):
+        replay(trace_of(letters("AB AB")), *tiers)
 
 
 def test_a_lower_tier_without_the_cap_serves_the_last_block():

@@ -65,7 +65,10 @@ class Policy(Struct):
         raise NotImplementedError
 
     def evict(self, blocks: int, now: Moment, evicted: Spans) -> None:
-        """Drop at least `blocks` unpinned blocks, or all there are, and report them in order."""
+        """Drop at least `blocks` unpinned blocks, or all there are, and report them in order.
+
+        A policy registered without `pins_own_hits` may also drop the hits of the latest request.
+        """
         raise NotImplementedError
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
