@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from kvtune.advice.confidence import Judge
 from kvtune.advice.gates import check_gates
+from kvtune.advice.principles import QUICK_DEMOTION
 from kvtune.advice.question import Question
 from kvtune.advice.reasons import reasons_for
 from kvtune.advice.search import Search
@@ -29,6 +30,9 @@ from kvtune.replay.simulation import TierSpec
 from kvtune.replay.sweep import Sweeper
 from kvtune.traces.trace import Trace
 from kvtune.units import Size, format_bytes
+
+# Almost every recommendation comes to replay these, after the engine's own.
+LATE_POLICIES = ("forecast", QUICK_DEMOTION[0], "belady")
 
 
 def recommend(

@@ -1,8 +1,8 @@
 """Everything that goes to standard error: errors, warnings and progress."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -79,8 +79,11 @@ def compile_notice() -> Iterator[None]:
 
 
 @contextmanager
-def watched_sweeper(jobs: int | None) -> Iterator["Sweeper"]:
+def watched_sweeper(jobs: int | None, compile_ahead: Sequence[str] = ()) -> Iterator["Sweeper"]:
+    from kvtune.replay.precompile import compiling_ahead
     from kvtune.replay.sweep import Sweeper, available_cores
 
-    with compile_notice(), progress_bar("Replaying") as bar:
-        yield Sweeper(jobs or available_cores(), bar.extend, bar.advance)
+    jobs = jobs or available_cores()
+    ahead = compiling_ahead(compile_ahead) if compile_ahead and jobs > 1 else nullcontext()
+    with compile_notice(), ahead, progress_bar("Replaying") as bar:
+        yield Sweeper(jobs, bar.extend, bar.advance)

@@ -53,7 +53,7 @@ def recommend(
       kvtune recommend trace.jsonl --model qwen3-32b --tp 2 --dram 512GiB
     """
     from kvtune.advice.question import Question
-    from kvtune.advice.recommend import recommend
+    from kvtune.advice.recommend import LATE_POLICIES, recommend
     from kvtune.reports.pages.recommendation import recommendation_page
 
     given = {"hbm": hbm, "dram": dram, "ssd": ssd}
@@ -76,7 +76,7 @@ def recommend(
     )
     cost = server.cost_model()
     loaded = trace.load()
-    with watched_sweeper(jobs) as sweeper:
+    with watched_sweeper(jobs, compile_ahead=LATE_POLICIES) as sweeper:
         advice = recommend(loaded, cost, question, sweeper)
     output.emit(advice, recommendation_page(advice))
     if not all(gate.passed for gate in advice.gates):

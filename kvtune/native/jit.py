@@ -14,6 +14,8 @@ import numba
 from numba.core import event
 from numba.extending import register_jitable
 
+from kvtune.native.inline_only import InlineOnly
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they run without reference counting, which would otherwise cost an
@@ -27,7 +29,7 @@ _IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
 
 def helper(function: Function) -> Function:
     """Let kernels call `function`. Called from Python, it runs as Python."""
-    return cast(Function, register_jitable(**_INLINED)(function))
+    return cast(Function, register_jitable(pipeline_class=InlineOnly, **_INLINED)(function))
 
 
 def kernel(function: Function) -> Function:

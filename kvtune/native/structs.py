@@ -12,8 +12,9 @@ from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
 from numba import types
+from numba.core.datamodel.models import TupleModel
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
-from numba.extending import lower_builtin
+from numba.extending import lower_builtin, register_model
 from numpy.typing import DTypeLike, NDArray
 
 from kvtune.native.jit import helper
@@ -60,6 +61,23 @@ def new_row(**fields: type) -> Row:
     return new_table(1, **fields)[0]
 
 
+@register_model(types.NamedTuple)
+class _PassedWhole(TupleModel):  # type: ignore[misc]
+    """Pass a Struct as one argument. numba would spell out its hundreds of words in every call."""
+
+    def _is_struct(self) -> bool:
+        return issubclass(self.fe_type.instance_class, Struct)
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type() if self._is_struct() else super().get_argument_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value if self._is_struct() else super().as_argument(builder, value)
+
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        return value if self._is_struct() else super().from_argument(builder, value)
+
+
 @infer_getattr
 class _MethodLookup(AttributeTemplate):  # type: ignore[misc]
     key = types.BaseNamedTuple
@@ -85,7 +103,8 @@ def _call_template(method: Any) -> type:
         key = (Struct, method)
 
         def generic(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            return resolve(self.context, (self.this, *args), kwargs)[1].as_method()
+            widened = (self.this, *map(_widened, args))
+            return resolve(self.context, widened, kwargs)[1].as_method()
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         function = context.get_function(*resolve(context.typing_context, signature.args, {}))
@@ -94,3 +113,9 @@ def _call_template(method: Any) -> type:
 
     lower_builtin(Template.key, types.VarArg(types.Any))(lower)
     return Template
+
+
+def _widened(argument: Any) -> Any:
+    """Pass constants and narrow integers as int64, or a method is compiled once for each."""
+    plain = types.unliteral(argument)
+    return types.int64 if isinstance(plain, types.Integer) and plain.bitwidth < 64 else plain
