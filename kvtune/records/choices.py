@@ -28,3 +28,17 @@ class EngineName(StrEnum):
     SGLANG = "sglang"
     LMCACHE = "lmcache"  # vLLM with an LMCache server
     ANY = "any"
+
+
+class IdScope(StrEnum):
+    """Where a block id keeps its meaning."""
+
+    FILE = "file"
+    SHARED = "shared"
+
+
+class SessionRows(StrEnum):
+    """What a row of a session holds of its prompt."""
+
+    WHOLE = "whole"
+    DELTA = "delta"

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,30 +14,34 @@ from kvtune.traces.chains import ChainTable, IdSpace
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
 from kvtune.traces.times import NS_PER_S, span_error
 from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
-from kvtune.traces.tree import Int32s, Int64s, build_tree
+from kvtune.traces.tree import NO_CHAIN, Int32s, Int64s, build_tree
 
 
 class Request(NamedTuple):
-    """A checked request. `packed_ids` covers at least its full blocks."""
+    """A checked request. `packed_ids` covers at least its full blocks, or is None if unknown."""
 
     arrival_ns: int
     input_tokens: int
     output_tokens: int
     block_tokens: int
-    packed_ids: bytes
+    packed_ids: bytes | None
     model: str | None = None
     conversation: Hashable | None = None
     duration_s: float = math.nan
     stop_reason: str | None = None
+    tenant: str | None = None
+    request_type: str | None = None
+    namespace: Hashable | None = None  # such as a cache salt: only equal ones share blocks
 
 
 class TraceBuilder:
-    """Blocks are shared among the requests of one model inside one scope."""
+    """Blocks are shared among the requests of one model and namespace inside one scope."""
 
     def __init__(self) -> None:
         self.block_tokens: int | None = None
         self._table = ChainTable()
-        self._spaces: dict[str | None, IdSpace] = {}
+        self._spaces: dict[Hashable, IdSpace] = {}
+        self.requests_without_ids = 0
         self._arrival_ns = array("q")
         self._chain = array("q")
         self._input_tokens = array("q")
@@ -45,6 +50,8 @@ class TraceBuilder:
         self._model = _KeyColumn()
         self._stop_reason = _KeyColumn()
         self._conversation = _KeyColumn()
+        self._tenant = _KeyColumn()
+        self._request_type = _KeyColumn()
 
     def __len__(self) -> int:
         return len(self._chain)
@@ -58,10 +65,7 @@ class TraceBuilder:
         if abs(request.arrival_ns) >= MAX_TIME_NS:
             raise span_error()
         self.block_tokens = request.block_tokens
-        if request.model not in self._spaces:
-            self._spaces[request.model] = IdSpace(self._table)
-        full_blocks = request.packed_ids[: request.input_tokens // request.block_tokens * ID_BYTES]
-        self._chain.append(self._spaces[request.model].insert(full_blocks))
+        self._chain.append(self._insert(request))
         self._arrival_ns.append(request.arrival_ns)
         self._input_tokens.append(request.input_tokens)
         self._output_tokens.append(request.output_tokens)
@@ -69,6 +73,18 @@ class TraceBuilder:
         self._model.append(request.model)
         self._stop_reason.append(request.stop_reason)
         self._conversation.append(request.conversation)
+        self._tenant.append(request.tenant)
+        self._request_type.append(request.request_type)
+
+    def _insert(self, request: Request) -> int:
+        blocks = request.input_tokens // request.block_tokens
+        if request.packed_ids is None:
+            self.requests_without_ids += 1
+            return self._table.add(NO_CHAIN, 0) if blocks else NO_CHAIN
+        space = (request.model, request.namespace)
+        if space not in self._spaces:
+            self._spaces[space] = IdSpace(self._table)
+        return self._spaces[space].insert(request.packed_ids[: blocks * ID_BYTES])
 
     def finish(self, origin: Origin) -> Trace:
         if self.block_tokens is None:
@@ -89,6 +105,7 @@ class TraceBuilder:
         tree, last_run = build_tree(self._table.chains(), np.asarray(self._chain)[order], blocks)
         duration_s = np.asarray(self._duration_s)[order]
         conversation, conversations = self._conversation.in_order(order)
+        tenant = self._tenant.labels(order)
         return Trace(
             tree=tree,
             block_tokens=self.block_tokens,
@@ -101,7 +118,10 @@ class TraceBuilder:
             turn=_turns(conversation) if conversations else None,
             model=self._model.labels(order),
             stop_reason=self._stop_reason.labels(order),
-            origin=origin,
+            request_type=self._request_type.labels(order),
+            tenant=tenant.codes if tenant else None,
+            tenant_ids=tenant.names if tenant else (),
+            origin=replace(origin, has_ids=self.requests_without_ids < len(self)),
         )
 
 

@@ -1,8 +1,10 @@
 """The options of every command that reads a trace."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kvtune.errors import InputError, unknown_name
+from kvtune.records.choices import IdScope, SessionRows
 from kvtune.traces.formats import FORMATS
 from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_SPAN_S
 
@@ -15,6 +17,10 @@ FLAGS = {
     "time_unit": "--time-unit",
     "session_gap_s": "--session-gap",
     "skip_bad_lines": "--skip-bad-lines",
+    "id_scope": "--id-scope",
+    "session_rows": "--session-rows",
+    "tokenizer": "--tokenizer",
+    "columns": "--column",
 }
 
 
@@ -27,6 +33,10 @@ class ReadOptions:
     time_unit: str | None = None
     session_gap_s: float | None = None
     skip_bad_lines: bool = False
+    id_scope: IdScope | None = None
+    session_rows: SessionRows | None = None
+    tokenizer: str | None = None  # a Hugging Face id or a path
+    columns: Mapping[str, str] | None = None  # a table's column for each field
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

@@ -30,14 +30,15 @@ class Origin:
     settings: Settings = field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
     synthetic: bool = False
+    has_ids: bool = True  # without them, each prompt has blocks of its own and reuse is unknown
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
     """Requests in arrival order, the first at time zero.
 
-    A prompt is the path from a root to its `last_run`, and always has
-    `input_tokens // block_tokens` blocks. A column that the source lacks is None.
+    A request's blocks are the path from a root to its `last_run`: those of its prompt and, with
+    `keeps_output`, then those of its output. A column that the source lacks is None.
     """
 
     tree: Tree
@@ -54,13 +55,23 @@ class Trace:
     request_type: Labels | None = None
     stop_reason: Labels | None = None  # why generation ended, such as a tool call
     origin: Origin = field(default_factory=Origin)
+    keeps_output: bool = False  # a block that holds output is always new, so it is never a hit
+    tenant_ids: tuple[str, ...] = ()  # by number, as in the raw files; never stored
 
     def __len__(self) -> int:
         return len(self.arrival_s)
 
     @cached_property
     def blocks(self) -> Int64s:
-        """The full blocks of each prompt."""
+        """The full blocks that each request leaves in a cache."""
+        return self.kept_tokens // self.block_tokens
+
+    @property
+    def kept_tokens(self) -> Int64s:
+        return kept_tokens(self.input_tokens, self.output_tokens, self.keeps_output)
+
+    @property
+    def prompt_blocks(self) -> Int64s:
         return self.input_tokens // self.block_tokens
 
     @cached_property
@@ -87,7 +98,7 @@ class Trace:
             input_tokens=int(self.input_tokens.sum()),
             output_tokens=int(self.output_tokens.sum()),
             block_tokens=self.block_tokens,
-            block_accesses=int(self.blocks.sum()),
+            block_accesses=int(self.prompt_blocks.sum()),
             unique_blocks=self.unique_blocks,
             duration_s=float(self.arrival_s[-1]),
             fingerprint=self.fingerprint,
@@ -102,3 +113,8 @@ class Trace:
             path=os.fsencode(path).decode(errors="replace"),
             trace=self.summary(),
         )
+
+
+def kept_tokens(input_tokens: Int64s, output_tokens: Int64s, keeps_output: bool) -> Int64s:
+    """The last generated token is never fed to the model, so it has no KV."""
+    return input_tokens + np.maximum(output_tokens - 1, 0) if keeps_output else input_tokens

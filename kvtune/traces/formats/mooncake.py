@@ -91,7 +91,7 @@ class MooncakeReader(Reader):
             )
 
     def _note_opening(self, request: Request) -> None:
-        opening = request.packed_ids[:ID_BYTES]
+        opening = (request.packed_ids or b"")[:ID_BYTES]
         if earlier := self._opening_id.get(request.conversation):
             self._follow_ups += 1
             self._fresh_starts += earlier != opening
