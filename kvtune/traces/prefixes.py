@@ -1,4 +1,4 @@
-"""A prefix tree as two numbers per request, which is how the store keeps it."""
+"""A prefix tree as two numbers per request, which is how it is stored and reshaped."""
 
 from typing import NamedTuple
 
@@ -16,14 +16,35 @@ class Prefixes(NamedTuple):
 
 
 def prefixes_of(trace: Trace) -> Prefixes:
-    tree = trace.tree
-    first_user = first_visitors(tree.parent, trace.last_run)
-    # Runs are numbered by first use, shallow ones first, so these are where new blocks begin.
+    return prefixes_in(trace.tree, trace.last_run, trace.blocks)
+
+
+def prefixes_in(tree: Tree, last_run: Int32s, blocks: Int64s) -> Prefixes:
+    """The requests may be only some of those that the tree was built from."""
+    first_user = first_visitors(tree.parent, last_run)
+    # A parent comes before its children, so these are where new blocks begin.
     openers, first_new_run = np.unique(first_user, return_index=True)
-    blocks, deepest_seen_run = trace.blocks.copy(), trace.last_run.copy()
-    blocks[openers] = tree.depth[first_new_run]
+    is_used = openers < len(last_run)
+    openers, first_new_run = openers[is_used], first_new_run[is_used]
+    seen, deepest_seen_run = blocks.copy(), last_run.copy()
+    seen[openers] = tree.depth[first_new_run]
     deepest_seen_run[openers] = tree.parent[first_new_run]
-    return Prefixes(blocks, np.append(first_user, NO_REQUEST)[deepest_seen_run])
+    return Prefixes(seen, np.append(first_user, NO_REQUEST)[deepest_seen_run])
+
+
+def traced_to_first_users(seen: Int64s, earlier: Int64s) -> Prefixes:
+    """Make prefixes where `earlier` has a request's `seen` blocks, but may have inherited them."""
+    source = np.where(seen > 0, earlier, NO_REQUEST)
+    pending = np.flatnonzero(seen)
+    while len(pending := pending[seen[source[pending]] >= seen[pending]]):
+        source[pending] = source[source[pending]]
+    return Prefixes(seen, source)
+
+
+def rescaled(prefixes: Prefixes, old_block_tokens: int, new_block_tokens: int) -> Prefixes:
+    """A new block was seen before if all of its tokens lie in old blocks that were."""
+    seen = prefixes.blocks * old_block_tokens // new_block_tokens
+    return traced_to_first_users(seen, prefixes.request)
 
 
 def form_a_tree(prefixes: Prefixes, blocks: Int64s) -> bool:

@@ -12,7 +12,7 @@ from kvtune.errors import InputError
 from kvtune.files import atomic_output
 from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_REQUEST_TOKENS, MAX_SPAN_S
 from kvtune.traces.prefixes import Prefixes, form_a_tree, prefixes_of, tree_of
-from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
+from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace, kept_tokens
 
 STORE_VERSION = 1
 PARQUET_MAGIC = b"PAR1"
@@ -31,6 +31,7 @@ class _Header(msgspec.Struct):
     origin: Origin
     columns: list[str]
     labels: dict[str, tuple[str, ...]]
+    keeps_output: bool = False
 
 
 class _DamageError(Exception):
@@ -45,7 +46,14 @@ def write_store(trace: Trace, path: str | Path) -> None:
     table = _table(trace)
     labels = {name: column.names for name in _LABELLED if (column := getattr(trace, name))}
     header = msgspec.json.encode(
-        _Header(trace.block_tokens, trace.fingerprint, trace.origin, table.column_names, labels)
+        _Header(
+            trace.block_tokens,
+            trace.fingerprint,
+            trace.origin,
+            table.column_names,
+            labels,
+            trace.keeps_output,
+        )
     )
     encoded = pa.BufferOutputStream()  # Parquet's writer can't write to a pipe
     with pq.ParquetWriter(
@@ -125,12 +133,15 @@ def _trace(table: Any, header: _Header) -> Trace:
     arrival_s = _numbers(table, "arrival_s", "double", MAX_SPAN_S)
     _require(arrival_s[0] == 0 and (np.diff(arrival_s) >= 0).all(), "arrival_s is out of order")
     input_tokens = _numbers(table, "input_tokens", "int64", MAX_REQUEST_TOKENS)
-    blocks = input_tokens // header.block_tokens
+    output_tokens = _numbers(table, "output_tokens", "int64", MAX_REQUEST_TOKENS)
+    blocks = kept_tokens(input_tokens, output_tokens, header.keeps_output) // header.block_tokens
     prefixes = Prefixes(
         _numbers(table, "prefix_blocks", "int64", MAX_REQUEST_TOKENS),
         _numbers(table, "prefix_request", "int64", len(blocks) - 1, unknown=UNKNOWN),
     )
     _require(form_a_tree(prefixes, blocks), "prefix_blocks and prefix_request form no tree")
+    hits_output = prefixes.blocks > input_tokens // header.block_tokens
+    _require(not hits_output.any(), "prefix_blocks reaches past a prompt")
     tree, last_run = tree_of(prefixes, blocks)
     trace = Trace(
         tree=tree,
@@ -138,8 +149,9 @@ def _trace(table: Any, header: _Header) -> Trace:
         arrival_s=arrival_s,
         last_run=last_run,
         input_tokens=input_tokens,
-        output_tokens=_numbers(table, "output_tokens", "int64", MAX_REQUEST_TOKENS),
+        output_tokens=output_tokens,
         origin=header.origin,
+        keeps_output=header.keeps_output,
         **_optional_columns(table, header),
     )
     _require(trace.fingerprint == header.fingerprint, "its rows don't match its fingerprint")
