@@ -34,7 +34,8 @@ class Principles:
     @cached_property
     def depth_cost_factor(self) -> float:
         """How many times the first block's cost the last one has, in the median token's prompt."""
-        blocks, block_cost = self.accounting.trace.blocks, np.diff(self.accounting.prefix_cost)
+        blocks = self.accounting.trace.prompt_blocks
+        block_cost = np.diff(self.accounting.prefix_cost)
         typical = np.quantile(blocks, 0.5, method="inverted_cdf", weights=blocks)
         return float(block_cost[int(typical) - 1] / block_cost[0])
 

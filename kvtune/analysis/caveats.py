@@ -18,12 +18,13 @@ def base_warnings(accounting: Accounting) -> list[Notice]:
         warnings.append(
             Notice("synthetic_trace", "This trace is synthetic: don't size hardware on it.")
         )
-    if trace.output_tokens.any():
+    if trace.output_tokens.any() and not trace.keeps_output:
         warnings.append(
             Notice(
                 "prompts_only",
                 "Only prompts are replayed. An engine also keeps generated tokens, which take "
-                "room and may be hit by the next turn, so reuse is somewhat understated.",
+                "room and may be hit by the next turn, so reuse is somewhat understated. "
+                "--count-generated replays them too.",
             )
         )
     return warnings

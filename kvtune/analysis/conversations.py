@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvtune.analysis.reuses import find_reuses
 from kvtune.native.structs import Table
+from kvtune.traces.shaping.steps import id_tokens
 from kvtune.traces.trace import UNKNOWN, Trace
-from kvtune.traces.tree import Int64s
+from kvtune.traces.tree import Int32s, Int64s
 
 NO_REQUEST = -1
 
@@ -21,15 +23,20 @@ class Conversations:
     inferred: bool
 
 
+def conversation_of(trace: Trace) -> Int64s:
+    """Number each request's conversation from 0, by first arrival. Infer those the file lacks."""
+    stated = np.full(len(trace), UNKNOWN) if trace.conversation is None else trace.conversation
+    previous = _previous_turns(stated)
+    if (is_unknown := stated == UNKNOWN).any():
+        previous[is_unknown] = infer_conversations(trace, find_reuses(trace)).previous[is_unknown]
+    first_request = _from_previous_turns(previous.tolist(), bool(is_unknown.any())).conversation
+    return np.unique(first_request, return_inverse=True)[1]
+
+
 def find_conversations(trace: Trace, reuses: Table) -> Conversations:
     if trace.conversation is None or (trace.conversation == UNKNOWN).all():
         return infer_conversations(trace, reuses)
-    by_conversation = np.argsort(trace.conversation, kind="stable")
-    labels = trace.conversation[by_conversation]
-    continues = (labels[1:] == labels[:-1]) & (labels[1:] != UNKNOWN)
-    previous = np.full(len(trace), NO_REQUEST)
-    previous[by_conversation[1:][continues]] = by_conversation[:-1][continues]
-    return _from_previous_turns(previous.tolist(), inferred=False)
+    return _from_previous_turns(_previous_turns(trace.conversation).tolist(), inferred=False)
 
 
 def infer_conversations(trace: Trace, reuses: Table) -> Conversations:
@@ -38,18 +45,30 @@ def infer_conversations(trace: Trace, reuses: Table) -> Conversations:
     It must repeat that prompt, but for the last block, be no shorter, and reach blocks that no
     other conversation has used: sharing a system prompt is not enough.
     """
-    blocks, input_tokens = trace.blocks.tolist(), trace.input_tokens.tolist()
+    # Blocks that were split show no more than the ids that they came from.
+    tokens = id_tokens(trace)
+    to_repeat = ((trace.input_tokens // tokens - 1) * (tokens // trace.block_tokens)).tolist()
+    input_tokens = trace.input_tokens.tolist()
     previous = [NO_REQUEST] * len(trace)
     private_from = [0] * len(trace)  # the depth below which only its conversation has been
     deepest = reuses[np.diff(reuses.request, prepend=NO_REQUEST) != 0]
     for request, earlier, depth, reused, _ in deepest.tolist():
         known, shared = depth + reused, max(private_from[earlier], depth)
-        repeats = known >= blocks[earlier] - 1 and input_tokens[request] >= input_tokens[earlier]
+        repeats = known >= to_repeat[earlier] and input_tokens[request] >= input_tokens[earlier]
         if repeats and known > shared:
             previous[request], private_from[request] = earlier, shared
         else:
             private_from[request] = known
     return _from_previous_turns(previous, inferred=True)
+
+
+def _previous_turns(conversation: Int32s | Int64s) -> Int64s:
+    by_conversation = np.argsort(conversation, kind="stable")
+    labels = conversation[by_conversation]
+    continues = (labels[1:] == labels[:-1]) & (labels[1:] != UNKNOWN)
+    previous = np.full(len(conversation), NO_REQUEST)
+    previous[by_conversation[1:][continues]] = by_conversation[:-1][continues]
+    return previous
 
 
 def _from_previous_turns(previous: list[int], inferred: bool) -> Conversations:

@@ -1,0 +1,75 @@
+"""Some of a trace's requests, as a trace of their own."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvtune.errors import InputError
+from kvtune.traces.prefixes import prefixes_in, tree_of
+from kvtune.traces.shaping.rate import arrival_ns
+from kvtune.traces.times import NS_PER_S
+from kvtune.traces.trace import UNKNOWN, Labels, Trace
+from kvtune.traces.tree import Int32s
+
+Mask = NDArray[np.bool_]
+
+
+def select(trace: Trace, mask: Mask) -> Trace:
+    """Keep the requests where `mask` holds. The caller records why, with `with_step`."""
+    if not mask.any():
+        raise InputError("the selection leaves no request. Select more of the trace.")
+    if not trace.prompt_blocks[mask].any():
+        raise InputError(
+            f"no selected prompt fills a block of {trace.block_tokens:,} tokens, so nothing could "
+            "be cached. Select more of the trace."
+        )
+    blocks, times_ns = trace.blocks[mask], arrival_ns(trace)[mask]
+    tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[mask], blocks), blocks)
+    duration_s = None if trace.duration_s is None else trace.duration_s[mask]
+    conversation, _ = _renumbered(trace.conversation, mask)
+    tenant, old_tenants = _renumbered(trace.tenant, mask)
+    return replace(
+        trace,
+        tree=tree,
+        last_run=last_run,
+        arrival_s=(times_ns - times_ns[0]) / NS_PER_S,
+        input_tokens=trace.input_tokens[mask],
+        output_tokens=trace.output_tokens[mask],
+        duration_s=None if duration_s is None or np.isnan(duration_s).all() else duration_s,
+        conversation=conversation,
+        turn=None if conversation is None else _turns(conversation),
+        tenant=tenant,
+        tenant_ids=tuple(trace.tenant_ids[old] for old in old_tenants if trace.tenant_ids),
+        model=_kept_labels(trace.model, mask),
+        request_type=_kept_labels(trace.request_type, mask),
+        stop_reason=_kept_labels(trace.stop_reason, mask),
+    )
+
+
+def _renumbered(codes: Int32s | None, mask: Mask) -> tuple[Int32s | None, list[int]]:
+    """Number the kept codes by first arrival, and list the old code of each."""
+    if codes is None or (codes[mask] == UNKNOWN).all():
+        return None, []
+    kept = codes[mask]
+    distinct, first_seen = np.unique(kept[kept != UNKNOWN], return_index=True)
+    old_codes = distinct[np.argsort(first_seen)]
+    new_code = np.full(distinct[-1] + 2, UNKNOWN, np.int32)  # the spare entry keeps UNKNOWN
+    new_code[old_codes] = np.arange(len(old_codes))
+    return new_code[kept], old_codes.tolist()
+
+
+def _kept_labels(labels: Labels | None, mask: Mask) -> Labels | None:
+    if labels is None:
+        return None
+    codes, old_codes = _renumbered(labels.codes, mask)
+    return None if codes is None else Labels(codes, tuple(labels.names[old] for old in old_codes))
+
+
+def _turns(conversation: Int32s) -> Int32s:
+    order = np.argsort(conversation, kind="stable")
+    grouped = conversation[order]
+    turn = np.empty_like(conversation)
+    turn[order] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
+    turn[conversation == UNKNOWN] = UNKNOWN
+    return turn
