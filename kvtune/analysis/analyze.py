@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from kvtune.analysis import shape
 from kvtune.analysis.accounting import Accounting, share
+from kvtune.analysis.arrivals import arrivals_of
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.analysis.conversations import find_conversations
 from kvtune.analysis.lru_curve import LruCurve
@@ -13,7 +15,17 @@ from kvtune.analysis.reuses import find_reuses
 from kvtune.analysis.working_set import working_set_blocks
 from kvtune.errors import InputError
 from kvtune.native.structs import Table
-from kvtune.records.analysis import Analysis, CapacityNeed, WorkingSet, WorkingSetSample
+from kvtune.records.analysis import (
+    Analysis,
+    AnalyzedTrace,
+    CapacityNeed,
+    ConversationStats,
+    WorkingSet,
+    WorkingSetSample,
+)
+from kvtune.records.common import Notice
+from kvtune.traces.lengths_only import lengths_only_warnings
+from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.units import Size
 
 _DEFAULT_WINDOWS_S = (1.0, 10.0, 60.0, 600.0, 3600.0, 86_400.0)
@@ -28,6 +40,9 @@ def analyze(
     trace = accounting.trace
     if any(window_s <= 0 for window_s in windows_s):
         raise InputError("--window must be longer than zero. Write it like 60s.")
+    if not trace.origin.has_ids:
+        asked = {"--capacity": capacities, "--window": windows_s}
+        return _lengths_only(accounting, [flag for flag, values in asked.items() if values])
     windows_s = windows_s or _default_windows_s(trace.arrival_s[-1])
     asked_blocks = [accounting.blocks_in(size) for size in capacities]
     reuses = find_reuses(trace)
@@ -38,7 +53,7 @@ def analyze(
         command="analyze",
         settings=base_settings(accounting) | settings,
         warnings=base_warnings(accounting),
-        trace=trace.summary(),
+        trace=AnalyzedTrace(**asdict(trace.summary())),
         model=model_summary(accounting),
         unlimited=curve.at(trace.unique_blocks),
         capacity_needed=[_capacity_need(accounting, curve, part) for part in _CEILING_SHARES],
@@ -48,8 +63,44 @@ def analyze(
         blocks_used_once_ratio=share(shape.one_off_blocks(trace).sum(), trace.unique_blocks),
         request_input_tokens=shape.spread_of(trace.input_tokens),
         request_output_tokens=shape.spread_of(trace.output_tokens),
+        arrivals=arrivals_of(trace),
         conversations=shape.conversation_stats(trace, reuses, find_conversations(trace, reuses)),
     )
+
+
+def _lengths_only(accounting: Accounting, idle_flags: list[str]) -> Analysis:
+    trace = accounting.trace
+    warnings = lengths_only_warnings(base_warnings(accounting))
+    warnings += [
+        Notice("option_without_effect", f"{flag} has no effect on this input.")
+        for flag in idle_flags
+    ]
+    return Analysis(
+        command="analyze",
+        settings=base_settings(accounting) | {"capacities_blocks": [], "windows_s": []},
+        warnings=warnings,
+        trace=replace(AnalyzedTrace(**asdict(trace.summary())), unique_blocks=None),
+        model=model_summary(accounting),
+        unlimited=None,
+        capacity_needed=[],
+        lru_curve=[],
+        working_set=[],
+        reuse_time_s=None,
+        blocks_used_once_ratio=None,
+        request_input_tokens=shape.spread_of(trace.input_tokens),
+        request_output_tokens=shape.spread_of(trace.output_tokens),
+        arrivals=arrivals_of(trace),
+        conversations=_named_conversations(trace),
+    )
+
+
+def _named_conversations(trace: Trace) -> ConversationStats | None:
+    """Turns and their gaps need no ids, if the file names conversations. Footprints do."""
+    if trace.conversation is None or (trace.conversation == UNKNOWN).all():
+        return None
+    reuses = find_reuses(trace)
+    stats = shape.conversation_stats(trace, reuses, find_conversations(trace, reuses))
+    return replace(stats, footprint_blocks=None, top_tenth_footprint_ratio=None)
 
 
 def _default_windows_s(duration_s: float) -> list[float]:

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
-from kvtune.cli.options import TraceOptions
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.trace_options import TraceOptions
 
 
 def ingest(
@@ -19,6 +19,7 @@ def ingest(
     Example:
       kvtune ingest logs/ -o trace.parquet
     """
+    from kvtune.reports.pages.lengths_only import written_lengths_page
     from kvtune.reports.pages.listings import written_trace_page
     from kvtune.traces.store import write_store
 
@@ -26,4 +27,5 @@ def ingest(
     loaded = trace.load()
     write_store(loaded, path)
     written = loaded.written_to(path, "ingest")
-    output.emit(written, written_trace_page(written))
+    page = written_trace_page if loaded.origin.has_ids else written_lengths_page
+    output.emit(written, page(written))

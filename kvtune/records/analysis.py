@@ -1,6 +1,6 @@
 """The result of `analyze`."""
 
-from kvtune.records.common import CacheResult, Record, TraceDocument
+from kvtune.records.common import CacheResult, Record, TraceDocument, TraceSummary
 
 
 class Spread(Record):
@@ -11,6 +11,20 @@ class Spread(Record):
     p90: float
     p99: float
     max: float
+
+
+class AnalyzedTrace(TraceSummary):
+    """Totals of a trace. Only full blocks count, and only ids tell how many are distinct."""
+
+    unique_blocks: int | None  # type: ignore[assignment]
+
+
+class Arrivals(Record):
+    """The rate is the requests over the time from the first to the last."""
+
+    requests_per_s: float | None
+    gap_s: Spread | None
+    busiest_minute_requests: int
 
 
 class CapacityNeed(Record):
@@ -48,18 +62,23 @@ class ConversationStats(Record):
     turns: Spread | None
     turn_gap_s: Spread | None
     footprint_blocks: Spread | None
-    top_tenth_footprint_ratio: float
+    top_tenth_footprint_ratio: float | None
 
 
 class Analysis(TraceDocument, kw_only=True):
-    """How much of a trace can be reused, and how much memory that takes."""
+    """How much of a trace can be reused, and how much memory that takes.
 
-    unlimited: CacheResult
+    For a trace of lengths only, every figure of reuse is null or an empty list.
+    """
+
+    trace: AnalyzedTrace
+    unlimited: CacheResult | None
     capacity_needed: list[CapacityNeed]
     lru_curve: list[CacheResult]
     working_set: list[WorkingSet]
     reuse_time_s: Spread | None
-    blocks_used_once_ratio: float
+    blocks_used_once_ratio: float | None
     request_input_tokens: Spread | None
     request_output_tokens: Spread | None
-    conversations: ConversationStats
+    arrivals: Arrivals
+    conversations: ConversationStats | None

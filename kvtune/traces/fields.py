@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from kvtune.traces.limits import MAX_REQUEST_TOKENS
+from kvtune.traces.limits import MAX_REQUEST_BLOCKS, MAX_REQUEST_TOKENS
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\s-]+")
 _NUMBER = re.compile(r"[+-]?(?:\d{1,60}\.?\d{0,60}|\.\d{1,60})(?:[eE][+-]?\d{1,3})?", re.ASCII)
@@ -20,6 +20,10 @@ class BadRecordError(Exception):
         super().__init__(cause)
         self.cause = cause
         self.remedy = remedy
+
+
+class AmbiguityError(Exception):
+    """A value with several readings. It is never skipped: its message names the option to pass."""
 
 
 class Fields:
@@ -66,6 +70,7 @@ class Fields:
         value = self.require(key)
         if not isinstance(value, list):
             raise BadRecordError(f"{key} is {show(value)}, not a list")
+        check_list_length(key, len(value))
         return value
 
     def label(self, key: str) -> str | None:
@@ -88,6 +93,13 @@ class Fields:
         if word in ("true", "yes", "1"):
             return True
         raise BadRecordError(f"{key} is {show(value)}, not true or false")
+
+
+def check_list_length(key: str, length: int) -> None:
+    if length > MAX_REQUEST_BLOCKS:
+        raise BadRecordError(
+            f"{key} has {length:,} entries, above the limit of {MAX_REQUEST_BLOCKS:,}"
+        )
 
 
 def as_number(value: object) -> int | Decimal | None:

@@ -5,21 +5,26 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import partial
+from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 import msgspec
 
 from kvtune.errors import InputError
 from kvtune.traces.fields import BadRecordError, Fields, show
-from kvtune.traces.limits import MAX_RECORD_BYTES
+from kvtune.traces.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES
 from kvtune.units import format_bytes
 
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)  # a float would round an epoch time
 _ARRAY_START = re.compile(rb"\s*\[\s*(?:[{\]]|$)")
 _BRACE_OR_QUOTE = re.compile(rb'[{}"]')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_ANY_STRING = re.compile(_STRING.pattern + b"?", re.DOTALL)  # closed or not
 _BYTE_OFFSET = re.compile(r" \(byte (\d+)\)")
 _NOT_A_NUMBER = re.compile(rb"-?(?:NaN|Infinity)")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_TOO_DEEP = f"the JSON is nested too deeply, past the limit of {MAX_JSON_DEPTH} levels"
 _READ_BYTES = 2**20
 
 
@@ -53,7 +58,7 @@ def _lines(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
     lines = iter(partial(stream.readline, MAX_RECORD_BYTES + 1), b"")
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_RECORD_BYTES:
-            raise _too_long(name, number)
+            raise too_long(name, number)
         line = line.removeprefix(codecs.BOM_UTF8)  # joined files keep their marks
         if line and not line.isspace():
             yield number, line
@@ -64,7 +69,8 @@ def _objects(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
     pending = bytearray()
     line, scanned, depth, start = 1, 0, 0, 0
     in_array = False
-    while chunk := stream.read(_READ_BYTES):
+    # An open string is scanned again after each read, so reads grow with it.
+    while chunk := stream.read(max(_READ_BYTES, len(pending) - scanned)):
         pending += chunk
         while found := _BRACE_OR_QUOTE.search(pending, scanned):
             at = found.start()
@@ -81,7 +87,11 @@ def _objects(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
                 continue
             scanned = at + 1
             depth += 1 if found[0] == b"{" else -1
+            if depth > MAX_JSON_DEPTH:
+                raise InputError(f"{name}, line {line}: {_TOO_DEEP}. Fix or remove the record.")
             if depth == 0:
+                if scanned - start > MAX_RECORD_BYTES:
+                    raise too_long(name, line)
                 yield line, bytes(pending[start:scanned])
                 line += pending.count(b"\n", start, scanned)
                 del pending[:scanned]
@@ -89,7 +99,7 @@ def _objects(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
         else:
             scanned = len(pending)
         if len(pending) > MAX_RECORD_BYTES:
-            raise _too_long(name, line)
+            raise too_long(name, line)
     if depth or _check_gap(pending, b"{", in_array, name, line):
         raise InputError(
             f"{name}, line {line}: the file ends before its JSON is closed, so it is truncated "
@@ -112,12 +122,14 @@ def _check_gap(gap: bytearray, following: bytes, in_array: bool, name: str, line
 
 
 def _decode(line: int, text: bytes) -> Record:
+    if _is_too_deep(text):
+        return Record(line, BadRecordError(_TOO_DEEP))
     try:
         return Record(line, Fields(_DECODER.decode(text), "the record"))
     except BadRecordError as error:
         return Record(line, error)
     except RecursionError:
-        cause = "the JSON is nested too deeply"
+        cause = _TOO_DEEP
     except UnicodeError:
         cause = "the text is not UTF-8"
     except (ArithmeticError, msgspec.ValidationError):
@@ -136,7 +148,19 @@ def _decode(line: int, text: bytes) -> Record:
     return Record(line, BadRecordError(cause))
 
 
-def _too_long(name: str, line: int) -> InputError:
+def _is_too_deep(text: bytes) -> bool:
+    # Few records have that many brackets, so only those pay for leaving out their strings.
+    if text.count(b"[") + text.count(b"{") <= MAX_JSON_DEPTH:
+        return False
+    return _brackets_go_too_deep(text) and _brackets_go_too_deep(_ANY_STRING.sub(b"", text))
+
+
+def _brackets_go_too_deep(text: bytes) -> bool:
+    steps = map(_DEPTH_STEP.__getitem__, text.translate(None, _ALL_BUT_BRACKETS))
+    return MAX_JSON_DEPTH + 1 in accumulate(steps)
+
+
+def too_long(name: str, line: int) -> InputError:
     return InputError(
         f"{name}, line {line}: the record is longer than the limit of "
         f"{format_bytes(MAX_RECORD_BYTES)}. Write one request or session per line."

@@ -1,16 +1,19 @@
 """Find the files that a user named, and open each as a stream of plain bytes."""
 
+import io
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from kvtune.errors import InputError
+from kvtune.errors import InputError, MissingResourceError
 from kvtune.traces.fields import Fields
 from kvtune.traces.json_records import Record, json_records
 from kvtune.traces.streams import Chunks, as_file, as_utf8, decompressed, peek
@@ -18,6 +21,8 @@ from kvtune.traces.streams import Chunks, as_file, as_utf8, decompressed, peek
 _HEAD_BYTES = 2**16
 _READ_BYTES = 2**18
 _SAMPLED_RECORDS = 100
+_JSON_START = re.compile(rb"\s*(?:[\[{]|\Z)")
+_JSON_LINE = re.compile(rb'^[ \t]*\{[ \t]*"[^"]', re.MULTILINE)  # a CSV would double the quote
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _OTHER_ARCHIVES = {
     "zip": re.compile(rb"PK\x03\x04"),
@@ -42,32 +47,63 @@ class Location(NamedTuple):
 class Source:
     """One open input, decompressed and in UTF-8. Looking at its start consumes nothing."""
 
-    def __init__(self, name: str, chunks: Chunks) -> None:
+    def __init__(
+        self, name: str, chunks: Chunks, reopen: Callable[[], BinaryIO] | None = None
+    ) -> None:
+        raw_head, chunks = peek(chunks, _HEAD_BYTES)
         self.name = name
         self.head, chunks = peek(as_utf8(decompressed(chunks, name), name), _HEAD_BYTES)
         self.stream = as_file(chunks)
+        self.is_json = bool(_JSON_START.match(self.head) or _JSON_LINE.search(self.head))
         self._sampled: list[Record] = []
+        self._reopen = reopen if raw_head == self.head else None
+        self._opened = ExitStack()
+
+    @cached_property
+    def random_access(self) -> BinaryIO:
+        """The content as a file that can seek. A pipe or an archive is copied to disk for it."""
+        if self._reopen:
+            with _reading(self.name):
+                return self._opened.enter_context(self._reopen())
+        try:
+            spool = self._opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(self.stream, spool)
+            spool.seek(0)
+        except OSError as error:
+            raise MissingResourceError(
+                f"{self.name}: can't be copied to a temporary file: {error.strerror or error}. "
+                "Give it as a plain file, or set TMPDIR to a folder with room."
+            ) from error
+        return spool
+
+    def close(self) -> None:
+        with suppress(OSError):  # a copy that failed on a full disk fails again here
+            self._opened.close()
 
     @cached_property
     def first_object(self) -> Fields | None:
         """The first sound JSON record, if there is one near the start."""
-        if b"{" not in self.head and self.head.strip():
+        if not self.is_json or (b"{" not in self.head and self.head.strip()):
             return None
-        for record in islice(self._records, _SAMPLED_RECORDS):
-            self._sampled.append(record)
-            if isinstance(record.content, Fields):
-                return record.content
+        for count in range(1, _SAMPLED_RECORDS + 1):
+            sample = self.sample(count)
+            if sample and isinstance(sample[-1].content, Fields):
+                return sample[-1].content
         return None
 
     def records(self) -> Iterator[Record]:
         return chain(self._sampled, self._records)
 
+    def sample(self, count: int) -> list[Record]:
+        """Return the first JSON records, which `records` will yield again."""
+        self._sampled.extend(islice(self._records, max(count - len(self._sampled), 0)))
+        return self._sampled[:count]
+
     def is_one_object(self) -> bool:
         """Tell whether the input is a single sound JSON object."""
         if self.first_object is None:
             return False
-        self._sampled.extend(islice(self._records, 1))
-        return len(self._sampled) == 1
+        return len(self.sample(2)) == 1
 
     def check_readable(self) -> None:
         """Refuse by name what is often mistaken for a trace."""
@@ -76,6 +112,8 @@ class Source:
                 f"{self.name}: is a Git LFS pointer, not the data. "
                 "Run `git lfs pull` in its repository."
             )
+        if self.name.lower().endswith((".xlsx", ".xls", ".ods")) and b"\0" in self.head:
+            raise InputError(f"{self.name}: is a spreadsheet. Save it as CSV.")
         for kind, signature in _OTHER_ARCHIVES.items():
             if signature.match(self.head):
                 raise InputError(
@@ -119,13 +157,29 @@ def locate(sources: Sequence[str | Path]) -> tuple[list[Location], list[str]]:
 @contextmanager
 def open_source(location: Location, on_bytes: Callable[[int], None]) -> Iterator[Source]:
     """Open an input. `on_bytes` hears of each read, in bytes before decompression."""
-    with closing(_raw_chunks(location, on_bytes)) as chunks:
-        yield Source(location.name, chunks)
+    path = None if location.size_bytes is None else location.path
+    reopen = (lambda: _CountedFile(path, on_bytes)) if path else None
+    with (
+        closing(_raw_chunks(location, on_bytes)) as chunks,
+        closing(Source(location.name, chunks, reopen)) as source,
+    ):
+        yield source
 
 
 def printable(path: str | Path) -> str:
     """Escape what a terminal would act on, and bytes that JSON can't carry."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(path))
+
+
+class _CountedFile(io.FileIO):
+    def __init__(self, path: Path, on_bytes: Callable[[int], None]) -> None:
+        super().__init__(path)
+        self._on_bytes = on_bytes
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        content = super().read(size)
+        self._on_bytes(len(content))
+        return content
 
 
 def _raw_chunks(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Context, Decimal
 
 from kvtune.errors import InputError
-from kvtune.traces.fields import BadRecordError, Fields, as_number, show
+from kvtune.traces.fields import AmbiguityError, BadRecordError, Fields, as_number, show
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
 from kvtune.traces.options import NS_PER_UNIT
 
@@ -22,7 +22,7 @@ _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
 class Clock:
     """Reads the timestamps of a trace, all in the unit that the first one settles."""
 
-    def __init__(self, given_unit: str | None, default_unit: str) -> None:
+    def __init__(self, given_unit: str | None, default_unit: str | None) -> None:
         self.unit: str | None = None
         self.guessed = False  # the unit was taken from the size of the numbers
         self._given_unit = given_unit
@@ -51,16 +51,21 @@ class Clock:
         if self.unit is not None and self.unit != ISO:
             return self.unit
         epoch_units = (unit for unit in NS_PER_UNIT if _is_recent(_to_ns(number, unit)))
-        return self._given_unit or next(epoch_units, self._default_unit)
+        if unit := self._given_unit or next(epoch_units, self._default_unit):
+            return unit
+        raise AmbiguityError(
+            f"the time {show(number)} isn't an epoch time, and nothing says which unit it is in. "
+            f"Pass --time-unit with one of {', '.join(NS_PER_UNIT)}."
+        )
 
 
-def elapsed_ns(fields: Fields, key: str) -> int:
-    """Read a length of time that is given in seconds."""
+def elapsed_ns(fields: Fields, key: str, unit: str = "s") -> int:
+    """Read a length of time."""
     value = fields.require(key)
     number = as_number(value)
-    if number is None or not 0 <= number <= MAX_SPAN_S:
+    if number is None or number < 0 or _to_ns(number, unit) > MAX_SPAN_S * NS_PER_S:
         raise BadRecordError(f"{key} is {show(value)}, not a time from 0 to {MAX_SPAN_S:,} s")
-    return _to_ns(number, "s")
+    return _to_ns(number, unit)
 
 
 def span_error() -> InputError:

@@ -90,10 +90,11 @@ FAULTS = {
     "cut short or damaged": TEXT.encode("utf-16")[:-1],
     "ends before its JSON is closed": json.dumps(ROWS)[:-1],
     "line 1: found '.*7.*' where a JSON object should start": json.dumps([ROWS[0], 7, ROWS[1]]),
-    "line 1: not valid JSON": "time,tokens\n1,2\n",
+    "line 1: not valid JSON": "some words\n",
+    "no known format has these columns: 'when', 'tokens'.*--column time=": "when,tokens\n1,2\n",
     "line 4: not valid JSON": TEXT + TEXT[:30],
     "line 3: not valid JSON": json.dumps(ROWS, indent=1).replace("1000", "1000 x"),
-    "no known format has these keys: 'prompt'": '{"prompt": "a"}',
+    "no known format has these keys: 'colour', 'a.b'": '{"colour": 1, "a": {"b": 2}}',
     "line 4: the record is 7, not a JSON object": TEXT + "7\n",
     "line 4: .*(utf|UTF)-8": DATA + b'{"a": "\xe9"}',
     "line 4: the JSON is nested too deeply": TEXT + "[" * 100_000,
@@ -102,7 +103,7 @@ FAULTS = {
     "line 4: output_length is 1.5": lines([*ROWS, row([1], output_length=1.5)]),
     "line 4: output_length is true": lines([*ROWS, row([1], output_length=True)]),
     "line 4: output_length is 1E": lines([*ROWS, row([1], output_length=1e300)]),
-    "line 4: hash_ids is missing": lines([*ROWS, row([1], hash_ids=None)]),
+    "line 4: input_length is missing": lines([*ROWS, row([1], input_length=None)]),
     "line 1: 'timestamp' is given twice": lines([row([1], Timestamp=5)]),
 }
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from kvtune.records.analysis import Analysis, Spread
+from kvtune.records.analysis import Analysis, ConversationStats, Spread
 from kvtune.records.common import CacheResult
 from kvtune.reports.page import Bullets, Chart, Page, Part, Section, Table
+from kvtune.reports.pages.lengths_only import lengths_page
 from kvtune.reports.pages.phrases import counted, percent, size_of, trace_sentence
 from kvtune.units import format_count, format_duration
 
@@ -13,13 +14,16 @@ _CHARTED_WINDOW_S = 60
 
 
 def analysis_page(analysis: Analysis) -> Page:
-    sections = [_reuse_curve(analysis)] if analysis.unlimited.hit_blocks else []
-    sections += [_working_set(analysis), _shape(analysis)]
-    return Page(_answer(analysis), [Section("", [trace_sentence(analysis)]), *sections])
+    ceiling, talks = analysis.unlimited, analysis.conversations
+    if ceiling is None or talks is None:
+        return lengths_page(analysis)
+    sections = [_reuse_curve(analysis, ceiling)] if ceiling.hit_blocks else []
+    sections += [_working_set(analysis), _shape(analysis, talks)]
+    return Page(_answer(analysis, ceiling), [Section("", [trace_sentence(analysis)]), *sections])
 
 
-def _answer(analysis: Analysis) -> str:
-    ceiling, need = analysis.unlimited, analysis.capacity_needed[0]
+def _answer(analysis: Analysis, ceiling: CacheResult) -> str:
+    need = analysis.capacity_needed[0]
     if not ceiling.hit_blocks:
         return "No prompt repeats a full block of an earlier one, so no cache would help."
     saved = ceiling.compute_saved_ratio
@@ -31,15 +35,15 @@ def _answer(analysis: Analysis) -> str:
     )
 
 
-def _reuse_curve(analysis: Analysis) -> Section:
+def _reuse_curve(analysis: Analysis, ceiling: CacheResult) -> Section:
     curve = analysis.lru_curve
     asked = analysis.settings["capacities_blocks"]
     marks = [("as asked", result) for result in curve if result.capacity_blocks in asked]
     marks += [(f"{n.ceiling_ratio:.0%} of hits", n.for_hits) for n in analysis.capacity_needed]
-    marks.append(("everything", analysis.unlimited))
+    marks.append(("everything", ceiling))
     marks.sort(key=lambda mark: mark[1].capacity_blocks)
     header = ("Sized for", "Capacity", "Blocks", "Tokens hit", "Compute saved")
-    charted = [each for each in curve if each.capacity_blocks <= analysis.trace.unique_blocks]
+    charted = [each for each in curve if each.capacity_blocks <= ceiling.capacity_blocks]
     chart = Chart(
         [result.capacity_blocks for result in charted],
         [result.token_hit_ratio for result in charted],
@@ -73,8 +77,7 @@ def _working_set(analysis: Analysis) -> Section:
     )
 
 
-def _shape(analysis: Analysis) -> Section:
-    talks = analysis.conversations
+def _shape(analysis: Analysis, talks: ConversationStats) -> Section:
     spreads: list[tuple[str, Spread | None, Callable[[float], str]]] = [
         ("Input tokens", analysis.request_input_tokens, format_count),
         ("Output tokens", analysis.request_output_tokens, format_count),

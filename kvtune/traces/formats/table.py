@@ -1,0 +1,202 @@
+"""Any CSV, JSONL or Parquet table with one request per row."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+from kvtune.errors import InputError
+from kvtune.records.choices import IdScope
+from kvtune.traces.block_ids import check_id_count
+from kvtune.traces.builder import Request
+from kvtune.traces.fields import AmbiguityError, Fields
+from kvtune.traces.id_reader import IdReader
+from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
+from kvtune.traces.options import ReadOptions
+from kvtune.traces.session_rows import SessionPrompts
+from kvtune.traces.sources import Source
+from kvtune.traces.tables.columns import (
+    REQUIRED,
+    Column,
+    find_columns,
+    parse_columns,
+    plain,
+    split_unit,
+    usual_field,
+)
+from kvtune.traces.tables.id_lists import id_list
+from kvtune.traces.tables.opening import STORE_ONLY_COLUMN, column_names, is_parquet, open_table
+from kvtune.traces.tables.records import table_records
+from kvtune.traces.tables.table import Table
+from kvtune.traces.times import NS_PER_S, Clock, elapsed_ns
+from kvtune.traces.trace import Trace
+
+_MOONCAKE_COLUMNS = {"timestamp", "inputlength", "outputlength", "hashids"}
+_OTHER_DIALECTS = {"chatid", "delay", "delayms", "waitfor"}  # Mooncake's names, other meanings
+
+
+class TableReader(IdReader):
+    default_block_tokens = 512  # this and the time unit hold for Mooncake's columns only
+    default_time_unit = "ms"
+    default_id_scope = IdScope.FILE
+    format_units: ClassVar[Mapping[str, str]] = {}  # of the time and the duration
+
+    def __init__(self, name: str, options: ReadOptions) -> None:
+        super().__init__(name, options)
+        self._given = parse_columns(options.columns or {})
+        self._prompts = SessionPrompts(self, self.packer)
+        self._has_ids = False
+        self._is_mooncake = False
+        self._time_units: tuple[str | None, str | None] | None = None  # stated, and by default
+        self._duration_unit: str | None = None
+
+    @staticmethod
+    def recognizes(source: Source) -> bool:
+        fields = set(map(usual_field, column_names(source)))
+        if source.is_json:
+            return fields.issuperset(REQUIRED)
+        return is_parquet(source) or len(fields - {None}) > 1
+
+    @property
+    def entries_read(self) -> int:
+        return len(self.builder) + self._prompts.held
+
+    def read(self, source: Source) -> None:
+        table = open_table(source, [column.name for column in self._given.values()])
+        if table is None:
+            raise InputError(
+                f"{source.name}: is not a table. Give Parquet, JSON records, or text with a header "
+                "row whose names are separated by commas, semicolons or tabs."
+            )
+        if STORE_ONLY_COLUMN in table.columns:
+            raise InputError(
+                f"{source.name}: is a store that was saved again by another tool, so its blocks "
+                "can't be trusted. Give the file that `kvtune ingest` wrote, or the raw trace."
+            )
+        columns = find_columns(table, self._given, source.name)
+        self._settle_columns(table, columns, source.name)
+        self.place_unit = table.row_word
+        self.start_file()
+        try:
+            self.read_records(source.name, table_records(table, columns, source.name))
+        except AmbiguityError as error:
+            raise InputError(f"{self.place}: {error}") from None
+        if table.title_lines:
+            self.warn(
+                "title_rows",
+                f"{source.name}: lines of text above the header were passed over "
+                f"({table.title_lines:,}).",
+            )
+
+    def add_record(self, fields: Fields) -> None:
+        input_tokens = fields.count("input_tokens")
+        block_tokens, packed_ids = LENGTHS_ONLY_BLOCK_TOKENS, None
+        if self._has_ids:
+            block_tokens, packed_ids = self._blocks_of(fields, input_tokens)
+        conversation = fields.label("conversation")
+        synthetic = fields.flag("synthetic")
+        request = Request(
+            input_tokens=input_tokens,
+            output_tokens=fields.count("output_tokens"),
+            block_tokens=block_tokens,
+            packed_ids=packed_ids,
+            model=fields.label("model"),
+            conversation=None if conversation is None else (self.scope, conversation),
+            namespace=self.scope,  # held rows reach the builder after their file is closed
+            duration_s=self._duration_s(fields),
+            tenant=fields.label("tenant"),
+            request_type=fields.label("type"),
+            arrival_ns=self.clock.read_ns(fields, "time"),  # last: it settles the unit
+        )
+        if self._has_ids:
+            self._prompts.add(request, has_own_time=True)
+        else:
+            self.builder.add(request)
+        self.synthetic |= synthetic
+        self.note_order(request.arrival_ns)
+
+    def finish(self) -> Trace:
+        if self._has_ids:
+            self._prompts.finish()
+        return super().finish()
+
+    def describe(self) -> None:
+        super().describe()
+        if self._has_ids:
+            self._prompts.describe()
+        else:
+            del self.settings["id_scope"]
+
+    def _settle_columns(self, table: Table, columns: dict[str, Column], file: str) -> None:
+        names = set(map(plain, table.columns))
+        chosen = {plain(column.name) for column in columns.values()}
+        self._is_mooncake = chosen >= _MOONCAKE_COLUMNS and not names & _OTHER_DIALECTS
+        has_ids, time_units = "block_ids" in columns, self._time_units_of(table, columns["time"])
+        self._settle_duration(table, columns, file)
+        if self._time_units is None:
+            self._has_ids, self._time_units, self.clock = has_ids, time_units, Clock(*time_units)
+            if not has_ids:
+                self.id_scope = IdScope.SHARED  # a conversation may go on in the next file
+            mapping = (f"{field}={column.name}" for field, column in columns.items())
+            self.settings["columns"] = ", ".join(mapping)
+        elif has_ids != self._has_ids:
+            raise InputError(
+                f"{file}: has {'' if has_ids else 'no '}block ids, unlike the files before it. "
+                "Read each kind as a trace of its own."
+            )
+        elif time_units != self._time_units:
+            raise InputError(
+                f"{file}: its times aren't in the unit of the files before it. "
+                "Export them alike, or read each as a trace of its own."
+            )
+
+    def _time_units_of(self, table: Table, column: Column) -> tuple[str | None, str | None]:
+        stated = table.unit_of(column.name) or column.hinted_unit or self.options.time_unit
+        default = self.default_time_unit if self._is_mooncake else self.format_units.get("time")
+        return stated or split_unit(column.name)[1], default
+
+    def _settle_duration(self, table: Table, columns: dict[str, Column], file: str) -> None:
+        """Find the duration's unit. Without one, only a column that was asked for is an error."""
+        if (column := columns.get("duration")) is None:
+            return
+        self._duration_unit = (
+            table.unit_of(column.name)
+            or column.hinted_unit
+            or split_unit(column.name)[1]
+            or self.format_units.get("duration")
+        )
+        if self._duration_unit:
+            self.settings["duration_unit"] = self._duration_unit
+            return
+        remedy = f"Give it like --column 'duration={column.name}:ms', with s, ms, us or ns."
+        if "duration" in self._given:
+            raise InputError(f"{file}: nothing says which unit the duration is in. {remedy}")
+        self.warn("duration_not_read", f"Durations were left out, for want of a unit. {remedy}")
+        del columns["duration"]
+
+    def _duration_s(self, fields: Fields) -> float:
+        if self._duration_unit is None or "duration" not in fields:
+            return math.nan
+        return elapsed_ns(fields, "duration", self._duration_unit) / NS_PER_S
+
+    def _blocks_of(self, fields: Fields, input_tokens: int) -> tuple[int, bytes]:
+        ids = id_list(fields.get("block_ids"))
+        is_stated = "block_size" in fields
+        known = self.options.block_tokens or self.builder.block_tokens
+        if not (is_stated or known or self._is_mooncake):
+            raise AmbiguityError(
+                f"the prompt has {input_tokens:,} tokens and {len(ids):,} block ids, and nothing "
+                "says how many tokens an id stands for. Pass --block-size."
+            )
+        block_tokens = self.block_tokens_of(fields)
+        check_id_count(len(ids), input_tokens, block_tokens, is_stated)
+        return block_tokens, self.packer.pack(ids)
+
+
+def has_only_lengths_in(source: Source, *names: str) -> bool:
+    """Tell whether a table has these columns, and none with block ids."""
+    columns = column_names(source)
+    has_names = set(map(plain, columns)).issuperset(map(plain, names))
+    return has_names and "block_ids" not in map(usual_field, columns)
+
+
+READER = TableReader

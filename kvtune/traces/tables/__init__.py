@@ -1,0 +1,1 @@
+"""CSV, JSON and Parquet files as rows of named cells."""
