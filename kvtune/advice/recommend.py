@@ -28,6 +28,7 @@ from kvtune.replay.lru_equivalent import LruEquivalent
 from kvtune.replay.plan import Plan
 from kvtune.replay.simulation import TierSpec
 from kvtune.replay.sweep import Sweeper
+from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.trace import Trace
 from kvtune.units import Size, format_bytes
 
@@ -38,6 +39,7 @@ LATE_POLICIES = ("forecast", QUICK_DEMOTION[0], "belady")
 def recommend(
     trace: Trace, cost: CostModel, question: Question, sweeper: Sweeper | None = None
 ) -> Recommendation:
+    require_ids(trace, "recommend")
     shares_offload = question.engine in (EngineName.VLLM, EngineName.LMCACHE)
     replica, sizes = replace(cost.replica, ranks_share_offload=shares_offload), question.sizes
     cost = replace(cost, replica=replica)

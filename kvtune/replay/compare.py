@@ -15,6 +15,7 @@ from kvtune.records.replay import Replay, ReplayResult
 from kvtune.replay.lru_equivalent import LruEquivalent
 from kvtune.replay.simulation import Outcome, Simulation, TierSpec
 from kvtune.replay.sweep import Sweeper
+from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.tree import Int64s
 from kvtune.units import Size
 
@@ -33,6 +34,7 @@ def compare_policies(
 ) -> Replay:
     """`on_hits` gets each result with the hit tokens of every request, warm-up included."""
     trace = accounting.trace
+    require_ids(trace, "replay")
     if not 0 <= warmup_ratio < 1:
         raise InputError(f"--warmup is {warmup_ratio}, but is a share of the requests. Try 0.1.")
     first_request = int(warmup_ratio * len(trace))

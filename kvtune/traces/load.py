@@ -10,6 +10,7 @@ from kvtune.errors import InputError
 from kvtune.records.common import Notice
 from kvtune.traces.fields import BadRecordError
 from kvtune.traces.formats import FORMATS
+from kvtune.traces.lengths_only import LENGTHS_ONLY
 from kvtune.traces.limits import MAX_REQUEST_BLOCKS
 from kvtune.traces.options import FLAGS, ReadOptions
 from kvtune.traces.reader import Reader
@@ -81,6 +82,8 @@ def load_trace(
         )
     notices = _source_notices(locations, passed_over)
     notices += _idle_options(options, trace, was_read_raw=reader is not None)
+    if not trace.origin.has_ids and LENGTHS_ONLY not in trace.origin.warnings:
+        notices.append(LENGTHS_ONLY)
     origin = replace(trace.origin, warnings=(*trace.origin.warnings, *notices))
     return replace(trace, origin=origin)
 

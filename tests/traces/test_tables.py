@@ -242,6 +242,12 @@ def test_a_json_key_that_appears_late_is_not_lost(load):
         load(rows, columns={"model": "model"})
 
 
+def test_models_that_are_spelled_almost_alike(load):
+    text = "model," + HEADER + "gpt-4,0,16,1\n%s,1,16,1\n"
+    assert "similar_model_names" in warnings(load(text % "GPT-4."))
+    assert "similar_model_names" not in warnings(load(text % "gpt-5"))
+
+
 def test_a_null_word_is_no_conversation(load):
     text = "session_id," + HEADER + "NULL,0,16,1\nNULL,1,16,1\ns,2,16,1\n"
     assert load(text).conversation.tolist() == [-1, -1, 0]

@@ -1,6 +1,7 @@
 """Any CSV, JSONL or Parquet table with one request per row."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -48,6 +49,7 @@ class TableReader(IdReader):
         self._is_mooncake = False
         self._time_units: tuple[str | None, str | None] | None = None  # stated, and by default
         self._duration_unit: str | None = None
+        self._models: set[str | None] = set()
 
     @staticmethod
     def recognizes(source: Source) -> bool:
@@ -111,6 +113,7 @@ class TableReader(IdReader):
             self._prompts.add(request, has_own_time=True)
         else:
             self.builder.add(request)
+        self._models.add(request.model)
         self.synthetic |= synthetic
         self.note_order(request.arrival_ns)
 
@@ -125,6 +128,13 @@ class TableReader(IdReader):
             self._prompts.describe()
         else:
             del self.settings["id_scope"]
+        models = [plain(unicodedata.normalize("NFKC", name)) for name in self._models if name]
+        if len(set(models)) < len(models):
+            self.warn(
+                "similar_model_names",
+                "Some model names differ only in case or punctuation. They were read as different "
+                "models, which share no blocks; spell them alike if they are one.",
+            )
 
     def _settle_columns(self, table: Table, columns: dict[str, Column], file: str) -> None:
         names = set(map(plain, table.columns))
