@@ -1,0 +1,182 @@
+"""OpenTelemetry GenAI spans: each call to a model once, with its captured messages."""
+
+import hashlib
+from typing import Any
+
+from kvtune.traces.fields import BadRecordError, Fields, show
+from kvtune.traces.options import ReadOptions
+from kvtune.traces.sources import Source
+from kvtune.traces.text.bodies import chat_of, stop_reason
+from kvtune.traces.text.calls import Call, Chat, Outcome
+from kvtune.traces.text.messages import Transcript, generated_text
+from kvtune.traces.text.reader import TextReader
+from kvtune.traces.text.spans import CONTAINERS, attributes_of, indexed, spans_of
+from kvtune.traces.text.values import (
+    as_json,
+    first_count,
+    first_key,
+    first_label,
+    parsed_if_json,
+    section,
+    unpacked,
+)
+
+_STARTS = ("start_time_unix_nano", "start_time")
+_ENDS = ("end_time_unix_nano", "end_time")
+_OPERATIONS = ("chat", "text_completion", "completion", "generate_content")
+_OTHER_OPERATIONS = ("tool", "agent", "workflow", "embedding", "rerank", "retriev")
+_FAILED = ("2", "error", "status_code_error")
+
+
+class OtelReader(TextReader):
+    default_time_unit = "ns"
+
+    def __init__(self, name: str, options: ReadOptions) -> None:
+        super().__init__(name, options)
+        self._seen: set[bytes] = set()
+
+    @staticmethod
+    def recognizes(source: Source) -> bool:
+        first = source.first_object
+        if first is None or "hash_ids" in first:
+            return False
+        return _is_span(first) or any(isinstance(first.get(key), list) for key in CONTAINERS)
+
+    def add_calls_of(self, fields: Fields) -> None:
+        if not first_key(fields, *CONTAINERS):
+            if not first_key(fields, *_STARTS):
+                raise BadRecordError("the record has no resourceSpans or spans, and is no span")
+            self._add_span(fields)
+            return
+        for number, span in enumerate(list(spans_of(fields)), 1):
+            try:
+                self._add_span(Fields(span, "the span"))
+            except BadRecordError as error:
+                # An export can be one record, so a bad span mustn't take the others with it.
+                self.reject(BadRecordError(f"in span {number:,}, {error.cause}", error.remedy))
+
+    def _add_span(self, span: Fields) -> None:
+        attributes = attributes_of(span)
+        operation = first_label(attributes, "gen_ai.operation.name", "llm.request.type")
+        if operation is not None and operation.lower() not in _OPERATIONS:
+            is_known = any(word in operation.lower() for word in _OTHER_OPERATIONS)
+            self.leave_out("other_spans" if is_known else "unknown_operations")
+            return
+        status = first_label(section(span, "status"), "code", "status_code") or ""
+        has_failed = status.lower() in _FAILED or "error.type" in attributes
+        messages = _messages(attributes, "gen_ai.input.messages", "gen_ai.prompt")
+        if operation is None and not messages:
+            self.leave_out("other_spans")
+        elif has_failed:
+            self.leave_out("failed_calls")
+        elif not messages:
+            raise BadRecordError(
+                "the call has no gen_ai.input.messages, so its reuse is unknown",
+                "Record the spans again with the capture of message content on",
+            )
+        elif isinstance(messages, str) and "gen_ai.input.messages" in attributes:
+            raise BadRecordError(f"gen_ai.input.messages is {show(messages)}, not a JSON list")
+        else:
+            self._add_once(span, attributes, _chat(messages, attributes))
+
+    def _add_once(self, span: Fields, attributes: Fields, chat: Chat) -> None:
+        arrival_ns = self.clock.read_ns(span, first_key(span, *_STARTS) or "start_time")
+        call = Call(
+            chat,
+            _outcome(attributes),
+            arrival_ns,
+            duration_s=self.duration_s(span, first_key(span, *_ENDS), arrival_ns),
+            model=first_label(attributes, "gen_ai.request.model", "gen_ai.response.model"),
+            cache_salt=attributes.label("gen_ai.request.cache_salt"),
+            conversation=first_label(attributes, "gen_ai.conversation.id", "session.id"),
+            tenant=first_label(attributes, "user.id", "enduser.id", "user.hash"),
+        )
+        own_marks, marks_of_twins = _marks(span, attributes, chat, arrival_ns)
+        if self._seen.isdisjoint(marks_of_twins):
+            self.add_calls([call])
+        else:
+            self.leave_out("duplicate_spans")
+        self._seen |= own_marks
+
+
+def _is_span(fields: Fields) -> bool:
+    return "attributes" in fields and first_key(fields, *_STARTS) is not None
+
+
+def _marks(
+    span: Fields, attributes: Fields, chat: Chat, arrival_ns: int
+) -> tuple[set[bytes], set[bytes]]:
+    """Return this span's marks, and those that another span of the same call would have left.
+
+    Its twin has the same messages, and the same response or start, or is its parent or child.
+    """
+    digest = hashlib.sha256(as_json(chat.messages).encode()).digest()
+
+    def marks(**ids: object) -> set[bytes]:
+        named = (repr(pair).encode() for pair in ids.items() if pair[1] is not None)
+        return {hashlib.sha256(digest + name).digest()[:16] for name in named}
+
+    context = section(span, "context")
+    trace_id = span.label("trace_id") or context.label("trace_id")
+    span_id = span.label("span_id") or context.label("span_id")
+    parent_id = first_label(span, "parent_span_id", "parent_id")
+    own = (trace_id, span_id) if span_id else None
+    parent = (trace_id, parent_id) if parent_id else None
+    output_tokens = _output_tokens(attributes)
+    response = attributes.label("gen_ai.response.id")
+    same = marks(call=(trace_id, response or (arrival_ns, output_tokens)), span=own)
+    return same | marks(child_of=parent), same | marks(span=parent, child_of=own)
+
+
+def _messages(attributes: Fields, key: str, older_key: str) -> Any:
+    if found := first_key(attributes, key, older_key):
+        return unpacked(attributes, found)
+    messages = indexed(_values(attributes), older_key)
+    for message in messages:
+        message.setdefault("role", "user" if older_key == "gen_ai.prompt" else "assistant")
+        message["tool_calls"] = indexed(message, "tool_calls")
+        if _is_list_of_parts(parts := parsed_if_json(message.get("content"))):
+            message["content"] = parts
+    return messages
+
+
+def _is_list_of_parts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(p, dict) and "type" in p for p in value)
+
+
+def _values(attributes: Fields) -> dict[str, Any]:
+    return {name: attributes.get(name) for name in attributes.names()}
+
+
+def _chat(messages: Any, attributes: Fields) -> Chat:
+    tools = unpacked(attributes, "gen_ai.tool.definitions") or [
+        {key: parsed_if_json(value) for key, value in function.items()}
+        for function in indexed(_values(attributes), "llm.request.functions")
+    ]
+    beside = {"system": unpacked(attributes, "gen_ai.system_instructions"), "tools": tools}
+    return chat_of(messages, Fields(beside, "the span"))
+
+
+def _output_tokens(attributes: Fields) -> int | None:
+    return first_count(attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
+
+
+def _outcome(attributes: Fields) -> Outcome:
+    output_tokens, reply = _output_tokens(attributes), None
+    if output_tokens is None:
+        reply = _messages(attributes, "gen_ai.output.messages", "gen_ai.completion") or None
+    if reply is not None and not isinstance(reply, str):
+        transcript = Transcript()
+        transcript.add_all(reply, "gen_ai.output.messages")
+        reply = generated_text(transcript.messages)
+    reasons = parsed_if_json(attributes.get("gen_ai.response.finish_reasons"))
+    reason = reasons[0] if isinstance(reasons, list) and reasons else reasons
+    return Outcome(
+        first_count(attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        output_tokens,
+        reply,
+        stop_reason(reason or attributes.get("gen_ai.completion.0.finish_reason")),
+    )
+
+
+READER = OtelReader

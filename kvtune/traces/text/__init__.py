@@ -1,0 +1,1 @@
+"""What the readers of logs with text share: messages, chat templates and tokens."""
