@@ -2,21 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterable
 
 from kvtune.errors import InputError
 from kvtune.records.common import Notice, Settings
 from kvtune.traces.builder import TraceBuilder
 from kvtune.traces.fields import BadRecordError, Fields
+from kvtune.traces.json_records import Record
 from kvtune.traces.limits import MAX_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.sources import Source
 from kvtune.traces.trace import Origin, Trace
+
+_SKIPPED = "Bad lines were skipped (drop --skip-bad-lines to see why)"
 
 
 class Reader(ABC):
     """Reads the files of one trace. A format that isn't JSON also overrides `read`."""
 
     default_block_tokens: int
+    place_unit = "line"
 
     def __init__(self, name: str, options: ReadOptions) -> None:
         self.name = name
@@ -45,29 +50,41 @@ class Reader(ABC):
 
     @property
     def place(self) -> str:
-        return f"{self._source_name}, line {self._line}"
+        return f"{self._source_name}, {self.place_unit} {self._line}"
+
+    @property
+    def entries_read(self) -> int:
+        """A reader that keeps entries from the builder until later counts those too."""
+        return len(self.builder)
 
     def read(self, source: Source) -> None:
-        self._source_name = source.name
-        requests_before = len(self.builder)
-        for line, content in source.records():
+        self.read_records(source.name, source.records())
+
+    def read_records(self, source_name: str, records: Iterable[Record]) -> None:
+        self._source_name = source_name
+        entries_before = self.entries_read
+        for line, content in records:
             self._line = line
             try:
                 if isinstance(content, BadRecordError):
                     raise content
                 self.add_record(content)
             except BadRecordError as error:
-                if not self.options.skip_bad_lines:
-                    raise InputError(
-                        f"{self.place}: {error.cause}. "
-                        f"{error.remedy}, or pass --skip-bad-lines to leave it out."
-                    ) from None
-                fault = f"{self.place}: {error.cause}. {error.remedy}."
-                self._first_fault = self._first_fault or fault
-                self.tally("skipped_lines", "Bad lines were skipped", error.cause)
-        if len(self.builder) == requests_before:
+                self.reject(error)
+        if self.entries_read == entries_before:
             self._line = 1
             self.tally("empty_files", "Some files gave no requests")
+
+    def reject(self, error: BadRecordError) -> None:
+        """Stop at the current record, or count it if bad ones are to be skipped."""
+        if not self.options.skip_bad_lines:
+            raise InputError(
+                f"{self.place}: {error.cause}. "
+                f"{error.remedy}, or pass --skip-bad-lines to leave it out."
+            ) from None
+        self._first_fault = self._first_fault or f"{self.place}: {error.cause}. {error.remedy}."
+        # A cause can quote the line, and warnings go into a store that is meant to be shared.
+        self.tally("skipped_lines", _SKIPPED)
 
     def finish(self) -> Trace:
         if not len(self.builder):
@@ -102,20 +119,20 @@ class Reader(ABC):
     def tally_unsorted(self) -> None:
         self.tally("unsorted_input", "Requests were out of time order, and have been sorted")
 
-    def block_tokens_of(self, fields: Fields) -> int:
+    def block_tokens_of(self, fields: Fields, key: str = "block_size") -> int:
         """Return a record's block size, which the whole trace and --block-size must agree on."""
         given, so_far = self.options.block_tokens, self.builder.block_tokens
-        if "block_size" not in fields:
+        if key not in fields:
             return so_far or given or self.default_block_tokens
-        stated = fields.count("block_size", 1, MAX_BLOCK_TOKENS)
+        stated = fields.count(key, 1, MAX_BLOCK_TOKENS)
         if given not in (None, stated):
             raise InputError(
-                f"{self.place}: block_size is {stated}, but --block-size is {given}. Drop the "
+                f"{self.place}: {key} is {stated}, but --block-size is {given}. Drop the "
                 "option: it gives the tokens per id in the file, and doesn't re-block a trace."
             )
         if so_far not in (None, stated):
             raise InputError(
-                f"{self.place}: block_size is {stated}, but earlier requests have blocks of "
+                f"{self.place}: {key} is {stated}, but earlier requests have blocks of "
                 f"{so_far} tokens. Read each block size as a trace of its own."
             )
         return stated

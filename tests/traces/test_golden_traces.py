@@ -2,7 +2,6 @@ import csv
 
 import pytest
 
-from kvtune.errors import InputError
 from kvtune.traces.load import load_trace
 
 
@@ -10,7 +9,7 @@ def golden_counts(path, name):
     with path.open() as file:
         header, *rows = csv.reader(file)
     values = next(row[1:] for row in rows if row[0] == name)
-    return dict(zip(header[1:], map(int, values), strict=True))
+    return {key: int(value) for key, value in zip(header[1:], values, strict=True) if value}
 
 
 @pytest.mark.parametrize(
@@ -20,6 +19,12 @@ def golden_counts(path, name):
         ("traces.csv", "synthetic", "mooncake/synthetic.jsonl"),
         ("traces.csv", "agentic", "agentic"),
         ("format_samples.csv", "weka_with_subagents.json", "formats/weka_with_subagents.json"),
+        ("format_samples.csv", "bailian_13_rows.jsonl", "formats/bailian_13_rows.jsonl"),
+        (
+            "format_samples.csv",
+            "dynamo_request_trace.jsonl.gz",
+            "formats/dynamo_request_trace.jsonl.gz",
+        ),
     ],
 )
 def test_totals_match_an_independent_reader(shared, table, name, path):
@@ -28,10 +33,10 @@ def test_totals_match_an_independent_reader(shared, table, name, path):
     assert {key: getattr(summary, key) for key in expected} == expected
 
 
-@pytest.mark.parametrize(
-    ("path", "dialect"),
-    [("bailian_13_rows.jsonl", "Bailian"), ("ragpulse/0_trace.jsonl", "RAGPulse")],
-)
-def test_real_look_alikes_are_refused(shared, path, dialect):
-    with pytest.raises(InputError, match=dialect):
-        load_trace([shared / "traces/formats" / path])
+def test_ragpulse_in_blocks_keeps_the_reuse_of_its_segments(shared):
+    """31.5% of tokens lie in reusable segments, and block edges lose a little of that."""
+    expected = golden_counts(shared / "golden/format_samples.csv", "ragpulse")
+    summary = load_trace([shared / "traces/formats/ragpulse"]).summary()
+    assert (summary.requests, summary.block_tokens) == (expected["requests"], 16)
+    reusable_tokens = 16 * (summary.block_accesses - summary.unique_blocks)
+    assert 0.30 <= reusable_tokens / summary.input_tokens <= 0.316

@@ -4,6 +4,7 @@ import pytest
 
 from kvtune.errors import InputError
 from kvtune.traces.load import load_trace
+from kvtune.traces.options import ReadOptions
 from tests.traces.samples import prompts, row, warnings
 
 
@@ -93,16 +94,17 @@ def test_times_that_make_no_sense(load, times, message):
         load([row([1], time) for time in times])
 
 
-@pytest.mark.parametrize("change", [{"chat_id": 4}, {"delay": 0}, {"hash_ids": {"history": []}}])
-def test_other_dialects_are_refused_even_when_skipping(load, change):
-    with pytest.raises(InputError, match=r"line 2: .* which kvtune can't read"):
-        load([row([1]), row([1]) | change], format="mooncake", skip_bad_lines=True)
-
-
-def test_rows_that_may_hold_only_the_new_part_of_a_turn(load):
-    whole = [row([1], session_id="s"), row([1, 2], session_id="s")]
-    assert not warnings(load(whole))
-    assert "turns_share_no_prefix" in warnings(load([whole[0], row([2], session_id="s")]))
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"chat_id": 4}, "bailian"),
+        ({"messages": []}, "openai"),
+        ({"hash_ids": {"history": []}}, "ragpulse"),
+    ],
+)
+def test_rows_of_other_formats_are_refused_even_when_skipping(load, change, name):
+    with pytest.raises(InputError, match=f"line 2: .* marks the {name} format"):
+        load([row([1]), row([1]) | change], skip_bad_lines=True)
 
 
 def test_files_share_neither_ids_nor_sessions(tmp_path):
@@ -112,3 +114,49 @@ def test_files_share_neither_ids_nor_sessions(tmp_path):
     assert prompts(trace) == [[0, 1], [2, 3]]
     assert trace.conversation.tolist() == [0, 1]
     assert list(warnings(trace)) == ["separate_id_spaces"]
+    joined = load_trace([tmp_path], ReadOptions(id_scope="shared"))
+    assert prompts(joined) == [[0, 1], [0, 1]]
+    assert joined.conversation.tolist() == [0, 0]
+    assert not warnings(joined)
+
+
+def test_dynamo_aliases(load):
+    def aliased(time_ms, ids):
+        return {"created_time": time_ms, "input_tokens": 600, "output_tokens": 7, "hash_ids": ids}
+
+    trace = load([aliased(500, [1, 2]), aliased(2000, [1, 3])])
+    assert prompts(trace) == [[0], [0]]
+    assert (trace.arrival_s.tolist(), trace.output_tokens.tolist()) == ([0, 1.5], [7, 7])
+    assert not warnings(trace)
+
+
+def test_missing_ids_are_unknown_and_missing_outputs_are_zero(load):
+    bare = {"timestamp": 0, "input_length": 1024}
+    trace = load([row([1, 2]), bare, bare])
+    assert prompts(trace) == [[0, 1], [2, 3], [4, 5]]
+    assert trace.output_tokens.tolist() == [1, 0, 0]
+    assert "2 of 3" in warnings(trace)["missing_block_ids"]
+    assert "2 in all" in warnings(trace)["missing_output_lengths"]
+    assert trace.origin.has_ids
+    assert not load([bare]).origin.has_ids
+
+
+def gmi(input_tokens, ids):
+    return row(ids, "1750000000123456789", input_length=input_tokens)
+
+
+def test_gmi_lengths_follow_the_ids(load):
+    trace = load([gmi(110, [7, 8, 9]), gmi(140, [7, 8, 5]), gmi(60, [7, 6, 6])])
+    assert (trace.block_tokens, trace.input_tokens.tolist()) == (32, [110, 96, 96])
+    assert prompts(trace) == [[0, 1, 2], [0, 1, 3], [0, 4, 5]]
+    assert "302 prompt tokens where the file states 310" in warnings(trace)["lengths_from_ids"]
+    assert "block_size_guessed" in warnings(trace)
+
+
+@pytest.mark.parametrize(
+    ("rows", "size"), [([gmi(20, [1]), gmi(5120, list(range(10)))], 512), ([gmi(32, [1, 2])], 16)]
+)
+def test_a_log_that_only_looks_like_gmi_is_told_its_block_size(load, rows, size):
+    with pytest.raises(InputError, match=f"--block-size {size}"):
+        load(rows)
+    assert "lengths_from_ids" not in warnings(load(rows, block_tokens=size))

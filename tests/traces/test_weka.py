@@ -68,3 +68,11 @@ def test_subagents_nested_too_deeply(load):
         entry = subagent(0, entry)
     with pytest.raises(InputError, match="nested more than 32 deep"):
         load([session(entry)])
+
+
+def test_ids_are_shared_on_request_unless_a_session_says_they_are_local(load):
+    trace = load([session(call(0, [1]), hash_id_scope="global")] * 2, id_scope="shared")
+    assert prompts(trace) == [[0], [0]]
+    assert list(warnings(trace)) == ["invented_interleaving"]
+    with pytest.raises(InputError, match="line 2: hash_id_scope is local"):
+        load([session(call(0, [1]))] * 2, id_scope="shared")

@@ -1,111 +1,161 @@
-"""Mooncake JSONL: one request per line, with ids that are valid inside one file."""
+"""Mooncake JSONL, one request per line, with the dialects of aiperf, Dynamo's replay and GMI."""
+
+import re
+from collections.abc import Hashable
 
 from kvtune.errors import InputError
-from kvtune.traces.block_ids import ID_BYTES, IdPacker, check_id_count
+from kvtune.records.choices import IdScope
+from kvtune.traces.block_ids import check_id_count, ids_fit
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import Fields
+from kvtune.traces.fields import BadRecordError, Fields, as_number, show
+from kvtune.traces.id_reader import IdReader
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.reader import Reader
+from kvtune.traces.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.script_times import ScriptTimes
+from kvtune.traces.session_rows import SessionPrompts
 from kvtune.traces.sources import Source
-from kvtune.traces.times import Clock
+from kvtune.traces.times import elapsed_ns
+from kvtune.traces.trace import Trace
 
-# These share Mooncake's keys but not their meaning, so reading them would give wrong answers.
-_OTHER_DIALECTS = {
-    "chat_id": "a Qwen-Bailian trace (seconds, and 16-token blocks)",
-    "delay": "an aiperf trace that is timed by delays",
-    "delay_ms": "a Dynamo replay trace that is timed by delays",
-    "wait_for": "a Dynamo agentic trace that is timed by dependencies",
+_ALIASES = {
+    "input_length": "input_tokens",
+    "output_length": "output_tokens",
+    "timestamp": "created_time",
+    "delay": "delay_ms",
 }
+_OTHER_FORMATS = {"chat_id": "bailian", "messages": "openai", "text_input": "openai"}
+_TIME_LIKE_KEY = re.compile(r"time|arriv|^(?:t|ts|date|start)$|_(?:at|ts)$")
+_IDS_LIKE_KEY = re.compile(r"hashes|(?:block|chunk|hash)_ids")
+_GMI_BLOCK_TOKENS = 32
+_EPOCH_NS_FROM = 10**18
 
 
-class MooncakeReader(Reader):
+class MooncakeReader(IdReader):
     default_block_tokens = 512
+    default_time_unit = "ms"
+    default_id_scope = IdScope.FILE
 
     def __init__(self, name: str, options: ReadOptions) -> None:
         super().__init__(name, options)
-        self._clock = Clock(options.time_unit, default_unit="ms")
-        self._files = 0
-        self._packer = IdPacker()
-        self._previous_ns: int | None = None
-        self._opening_id: dict[object, bytes] = {}  # of each conversation's latest prompt
-        self._follow_ups = 0
-        self._fresh_starts = 0
+        self._times = ScriptTimes(self)
+        self._prompts = SessionPrompts(self, self.packer)
+        self._is_gmi = False
+        self._retokenized = Retokenized()
 
     @staticmethod
     def recognizes(source: Source) -> bool:
         first = source.first_object
-        return first is not None and ("hash_ids" in first or "input_length" in first)
+        if first is None:
+            return False
+        if "hash_ids" in first:
+            return True
+        if any(_IDS_LIKE_KEY.search(key) and key in first for key in first.names()):
+            return False  # its ids have another name, so it is a table
+        aliased = "input_tokens" in first and ("created_time" in first or "delay_ms" in first)
+        return aliased or "input_length" in first
 
-    def read(self, source: Source) -> None:
-        self._files += 1
-        self._packer = IdPacker()
-        self._previous_ns = None
-        self.builder.start_scope()
-        super().read(source)
+    @property
+    def entries_read(self) -> int:
+        return len(self.builder) + self._prompts.held
 
     def add_record(self, fields: Fields) -> None:
-        self._refuse_other_dialects(fields)
-        block_tokens = self.block_tokens_of(fields)
-        input_tokens = fields.count("input_length")
-        ids = fields.array("hash_ids")
-        check_id_count(len(ids), input_tokens, block_tokens, "block_size" in fields)
+        self._refuse_other_formats(fields)
+        stated_tokens = fields.count(_spelling(fields, "input_length") or "input_length")
+        ids = fields.array("hash_ids") if "hash_ids" in fields else None
+        if self.builder.block_tokens is None:
+            self._is_gmi = bool(ids) and self._looks_like_gmi(fields, stated_tokens)
+        block_tokens = _GMI_BLOCK_TOKENS if self._is_gmi else self.block_tokens_of(fields)
+        input_tokens = stated_tokens
+        if ids is not None and not ids_fit(len(ids), stated_tokens, block_tokens):
+            if not (self._is_gmi and ids):
+                check_id_count(len(ids), stated_tokens, block_tokens, "block_size" in fields)
+            input_tokens = tokens_of_ids(len(ids), block_tokens)
         session = fields.label("session_id")
+        conversation = None if session is None else (self.scope, session)
         synthetic = fields.flag("synthetic")
+        output_key, time_key = _spelling(fields, "output_length"), _spelling(fields, "timestamp")
         request = Request(
             input_tokens=input_tokens,
-            output_tokens=fields.count("output_length"),
+            output_tokens=fields.count(output_key) if output_key else 0,
             block_tokens=block_tokens,
-            packed_ids=self._packer.pack(ids),
+            packed_ids=None if ids is None else self.packer.pack(ids),
             model=fields.label("model"),
-            conversation=None if session is None else (self._files, session),
-            arrival_ns=self._clock.read_ns(fields, "timestamp"),  # last: it settles the unit
+            conversation=conversation,
+            namespace=self.scope,  # held rows reach the builder after their file is closed
+            arrival_ns=self._arrival_ns(fields, time_key, conversation),  # last: it keeps state
         )
-        self.builder.add(request)
+        self._times.note(request)
+        self._prompts.add(request, has_own_time=time_key is not None)
+        self._retokenized.note(stated_tokens, input_tokens)
         self.synthetic |= synthetic
-        if self._previous_ns is not None and request.arrival_ns < self._previous_ns:
-            self.tally_unsorted()
-        self._previous_ns = request.arrival_ns
-        if session is not None and input_tokens >= block_tokens:
-            self._note_opening(request)
+        if not output_key:
+            self.note_missing_output()
+        if time_key:
+            self.note_order(request.arrival_ns)
+
+    def finish(self) -> Trace:
+        self._retokenized.check_block_size(self)
+        self._prompts.finish()
+        return super().finish()
 
     def describe(self) -> None:
-        self.settings |= {"time_unit": self._clock.unit, "id_scope": "file"}
-        if self._clock.guessed:
+        super().describe()
+        self._times.describe()
+        self._prompts.describe()
+        self._retokenized.describe(self)
+        if self._is_gmi and self.options.block_tokens is None:
             self.warn(
-                "time_unit_guessed",
-                f"The timestamps look like epoch times in {self._clock.unit}, and were read so. "
-                "Pass --time-unit to settle it.",
-            )
-        if self._files > 1:
-            self.warn(
-                "separate_id_spaces",
-                f"Mooncake ids restart in each file, so the {self._files:,} files share no blocks; "
-                "they are merged by timestamp. If they are parts of one log, join them first.",
-            )
-        if 2 * self._fresh_starts > self._follow_ups:
-            self.warn(
-                "turns_share_no_prefix",
-                f"{self._fresh_starts:,} of {self._follow_ups:,} follow-up turns don't start like "
-                "the turn before. Each row was read as a whole prompt; if rows hold only the new "
-                "part of a turn, as aiperf's do, reuse is understated.",
+                "block_size_guessed",
+                "Times in epoch nanoseconds and short blocks mark a GMI trace, whose block size "
+                f"is undocumented. Each id was taken as {_GMI_BLOCK_TOKENS} tokens.",
             )
 
-    def _note_opening(self, request: Request) -> None:
-        opening = (request.packed_ids or b"")[:ID_BYTES]
-        if earlier := self._opening_id.get(request.conversation):
-            self._follow_ups += 1
-            self._fresh_starts += earlier != opening
-        self._opening_id[request.conversation] = opening
+    def _arrival_ns(self, fields: Fields, time_key: str | None, session: Hashable) -> int:
+        if time_key:
+            return self._times.arrival_ns(session, self.clock.read_ns(fields, time_key), 0)
+        for key in ("wait_for", "dependencies"):
+            if fields.get(key):
+                raise InputError(
+                    f"{self.place}: {key} without a timestamp marks a Dynamo agentic trace that is "
+                    "timed by dependencies, which kvtune can't read. Give the request trace that "
+                    "it was made from."
+                )
+        for key in fields.names():
+            if _TIME_LIKE_KEY.search(key) and key in fields and not self.entries_read:
+                raise BadRecordError(
+                    f"timestamp is missing, and {show(key)} may be the arrival time",
+                    "Rename that key, or map the keys with --column",
+                )
+        delay_key = _spelling(fields, "delay")
+        delay_ns = elapsed_ns(fields, delay_key, "ms") if delay_key else 0
+        return self._times.arrival_ns(session, None, delay_ns)
 
-    def _refuse_other_dialects(self, fields: Fields) -> None:
-        signs = [f"{key} marks {kind}" for key, kind in _OTHER_DIALECTS.items() if key in fields]
+    def _looks_like_gmi(self, fields: Fields, input_tokens: int) -> bool:
+        return (
+            self.options.block_tokens in (None, _GMI_BLOCK_TOKENS)
+            and "block_size" not in fields
+            and (as_number(fields.get("timestamp")) or 0) >= _EPOCH_NS_FROM
+            and input_tokens <= 2 * _GMI_BLOCK_TOKENS * len(fields.array("hash_ids"))
+        )
+
+    def _refuse_other_formats(self, fields: Fields) -> None:
+        """These share Mooncake's keys but not their meaning."""
+        keys = filter(_OTHER_FORMATS.__contains__, fields.names())
+        signs = [(key, _OTHER_FORMATS[key]) for key in keys if key in fields]
         if isinstance(fields.get("hash_ids"), dict):
-            signs.append("hash_ids as an object marks a RAGPulse trace (segments of any length)")
-        if signs:
+            signs.append(("hash_ids as an object", "ragpulse"))
+        for sign, name in signs:
             raise InputError(
-                f"{self.place}: {signs[0]}, which kvtune can't read. Convert it to Mooncake "
-                "rows: timestamp, input_length, output_length and a list of hash_ids."
+                f"{self.place}: {sign} marks the {name} format, but the trace is being read as "
+                "mooncake. Put each format in a file of its own."
             )
+
+
+def _spelling(fields: Fields, key: str) -> str | None:
+    """Return the key or its alias, whichever the row has."""
+    if key in fields:
+        return key
+    return _ALIASES[key] if _ALIASES[key] in fields else None
 
 
 READER = MooncakeReader

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
+from kvtune.errors import InputError
+from kvtune.records.choices import IdScope
 from kvtune.traces.block_ids import IdPacker, check_id_count
 from kvtune.traces.builder import Request
 from kvtune.traces.fields import BadRecordError, Fields
@@ -29,6 +31,7 @@ class WekaReader(Reader):
         gap_s = options.session_gap_s
         self._gap_s = DEFAULT_SESSION_GAP_S if gap_s is None else gap_s
         self._sessions = 0
+        self._sessions_in_scope = 0
         self._conversations = count()
         self._subagent_clocks: set[str] = set()
 
@@ -40,14 +43,14 @@ class WekaReader(Reader):
         has_t = bool(entries) and isinstance(entries[0], dict) and bool({"t", "T"} & {*entries[0]})
         return has_t or "block_size" in first or "hash_id_scope" in first
 
+    def read(self, source: Source) -> None:
+        if self.options.id_scope == IdScope.FILE:
+            self._sessions_in_scope = 0
+        super().read(source)
+
     def add_record(self, fields: Fields) -> None:
         calls = list(self._calls(fields, fields, IdPacker(), ()))
-        if (fields.label("hash_id_scope") or "local").lower() != "local":
-            self.tally(
-                "id_scope_ignored",
-                "Sessions claim ids that hold across files. Published sets that say so reuse ids "
-                "for different content, so each session keeps its own",
-            )
+        self._enter_scope((fields.label("hash_id_scope") or "").lower())
         # No field names the clock, but on the session's no call can precede its marker.
         nested = [call for call in calls if call.markers_ns and call.markers_ns[-1]]
         relative = any(call.request.arrival_ns < call.markers_ns[-1] for call in nested)
@@ -55,23 +58,40 @@ class WekaReader(Reader):
             self._subagent_clocks.add("relative" if relative else "session")
         start_ns = self._sessions * round(self._gap_s * NS_PER_S)
         self._sessions += 1
-        self.builder.start_scope()
         for request, markers_ns, _ in calls:
             offset_ns = start_ns + (sum(markers_ns) if relative else 0)
             self.builder.add(request._replace(arrival_ns=request.arrival_ns + offset_ns))
         self._note_oddities(calls)
 
     def describe(self) -> None:
-        self.settings |= {"time_unit": "s", "id_scope": "session"}
+        self.settings |= {"time_unit": "s", "id_scope": str(self.options.id_scope or "session")}
         if self._subagent_clocks:
             self.settings["subagent_clock"] = " and ".join(sorted(self._subagent_clocks))
         if self._sessions > 1:
             self.settings["session_gap_s"] = self._gap_s
+            sharing = "" if self.options.id_scope else ", and share no blocks"
             self.warn(
                 "invented_interleaving",
                 f"WEKA sessions have no wall clock, so these {self._sessions:,} start "
-                f"{self._gap_s:g} s apart, in the order read, and share no blocks. The load on a "
+                f"{self._gap_s:g} s apart, in the order read{sharing}. The load on a "
                 "cache depends on that gap: set it with --session-gap.",
+            )
+
+    def _enter_scope(self, claim: str) -> None:
+        scope = self.options.id_scope
+        if scope is None or not self._sessions_in_scope:
+            self.builder.start_scope()
+        elif claim == "local":
+            raise InputError(
+                f"{self.place}: hash_id_scope is local, so ids restart in each session and "
+                f"--id-scope {scope} would invent reuse. Drop the option."
+            )
+        self._sessions_in_scope += 1
+        if scope is None and claim not in ("", "local"):
+            self.tally(
+                "id_scope_ignored",
+                "Sessions claim ids that hold across files. Published sets that say so reuse ids "
+                "for different content, so each session keeps its own unless --id-scope is given",
             )
 
     def _calls(
