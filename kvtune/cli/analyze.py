@@ -3,8 +3,9 @@ from typing import Annotated
 from typer import Option
 
 from kvtune.cli.console import compile_notice
-from kvtune.cli.options import SIZE_FORMS, ModelOptions, TraceOptions, parsed_list
+from kvtune.cli.options import SIZE_FORMS, ModelOptions, parsed_list
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.trace_options import TraceOptions
 from kvtune.units import parse_duration_s, parse_size
 
 

@@ -1,8 +1,8 @@
 """Everything that goes to standard error: errors, warnings and progress."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,6 @@ from kvtune.records.common import Notice
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
-
-    from kvtune.replay.sweep import Sweeper
 
 
 @cache
@@ -76,14 +74,3 @@ def compile_notice() -> Iterator[None]:
 
     with on_compile(tell_once):
         yield
-
-
-@contextmanager
-def watched_sweeper(jobs: int | None, compile_ahead: Sequence[str] = ()) -> Iterator["Sweeper"]:
-    from kvtune.replay.precompile import compiling_ahead
-    from kvtune.replay.sweep import Sweeper, available_cores
-
-    jobs = jobs or available_cores()
-    ahead = compiling_ahead(compile_ahead) if compile_ahead and jobs > 1 else nullcontext()
-    with compile_notice(), ahead, progress_bar("Replaying") as bar:
-        yield Sweeper(jobs, bar.extend, bar.advance)

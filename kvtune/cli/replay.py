@@ -5,16 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from kvtune.cli.console import watched_sweeper
-from kvtune.cli.options import (
-    SIZE_FORMS,
-    HitRuleOption,
-    JobsOption,
-    ModelOptions,
-    TraceOptions,
-    parsed_list,
-)
+from kvtune.cli.options import SIZE_FORMS, HitRuleOption, ModelOptions, parsed_list
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.sweep_options import SweepOptions
+from kvtune.cli.trace_options import TraceOptions
 from kvtune.files import atomic_output
 from kvtune.policies.registry import POLICIES
 from kvtune.records.choices import HitRule
@@ -37,7 +31,7 @@ def replay(
     per_request: Annotated[
         Path | None, Option(metavar="OUT.csv", help="Also write every request's hit tokens.")
     ] = None,
-    jobs: JobsOption = None,
+    sweep: SweepOptions,
     model: ModelOptions,
     trace: TraceOptions,
     output: OutputOptions,
@@ -58,7 +52,7 @@ def replay(
     replica = model.replica()
     trace.check_output("--per-request", per_request)
     accounting = Accounting(trace.load(), replica)
-    with _csv_writer(per_request) as on_hits, watched_sweeper(jobs) as sweeper:
+    with _csv_writer(per_request) as on_hits, sweep.sweeper() as sweeper:
         report = compare_policies(
             accounting,
             policies,

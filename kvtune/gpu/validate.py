@@ -29,6 +29,7 @@ from kvtune.records.validation import Gain, Validation, Verdict
 from kvtune.replay.moves import record
 from kvtune.replay.plan import Plan
 from kvtune.replay.sweep import Sweeper
+from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.trace import Trace
 
 _CPU_REQUESTS = 100
@@ -47,6 +48,8 @@ def validate(
     options: ValidateOptions,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validated:
+    _check_prompts_only(trace)
+    require_ids(trace, "validate")
     _check_same_trace(trace, advice)
     on_gpu, replica = options.device is Device.CUDA, cost.replica
     shape = (real_shape if on_gpu else toy_shape)(replica, trace.block_tokens, options.layers)
@@ -113,6 +116,14 @@ def validate(
     )
     is_real = on_gpu and not options.counts_work
     return Validated(report, lambda: _calibration(runs, device_name, is_real))
+
+
+def _check_prompts_only(trace: Trace) -> None:
+    if trace.keeps_output:
+        raise InputError(
+            "validate computes only prompts, so it can't check a trace read with "
+            "--count-generated. Run recommend and validate on the raw trace without it."
+        )
 
 
 def _check_same_trace(trace: Trace, advice: Recommendation) -> None:

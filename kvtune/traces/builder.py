@@ -115,7 +115,7 @@ class TraceBuilder:
             output_tokens=np.asarray(self._output_tokens)[order],
             duration_s=None if np.isnan(duration_s).all() else duration_s,
             conversation=conversation if conversations else None,
-            turn=_turns(conversation) if conversations else None,
+            turn=turns_of(conversation) if conversations else None,
             model=self._model.labels(order),
             stop_reason=self._stop_reason.labels(order),
             request_type=self._request_type.labels(order),
@@ -148,7 +148,7 @@ class _KeyColumn:
         return Labels(codes, tuple(map(str, keys))) if keys else None
 
 
-def _turns(conversation: Int32s) -> Int32s:
+def turns_of(conversation: Int32s) -> Int32s:
     order = np.argsort(conversation, kind="stable")
     grouped = conversation[order]
     turn = np.empty_like(conversation)

@@ -99,7 +99,7 @@ class Trace:
             output_tokens=int(self.output_tokens.sum()),
             block_tokens=self.block_tokens,
             block_accesses=int(self.prompt_blocks.sum()),
-            unique_blocks=self.unique_blocks,
+            unique_blocks=self.unique_blocks if self.origin.has_ids else None,
             duration_s=float(self.arrival_s[-1]),
             fingerprint=self.fingerprint,
             synthetic=self.origin.synthetic,

@@ -52,7 +52,8 @@ def build_tree(chains: Chains, chain: Int64s, blocks: Int64s) -> tuple[Tree, Int
     has_blocks = chain != NO_CHAIN
     fork_points = _point(chains.parent, chains.fork_depth)
     end_points = _point(chain[has_blocks], blocks[has_blocks])
-    run_ends = np.unique(np.concatenate([fork_points[forks], end_points]))
+    run_ends = np.sort(np.concatenate([fork_points[forks], end_points]))
+    run_ends = run_ends[np.diff(run_ends, prepend=-1) != 0]  # np.unique hashes, which is slower
     run_chain, end_depth = np.divmod(run_ends, _POINT_STRIDE)
 
     opens_chain = np.diff(run_chain, prepend=NO_CHAIN) != 0

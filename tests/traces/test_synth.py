@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from kvtune.errors import InputError
 from kvtune.traces.load import load_trace
-from kvtune.traces.synth import WORKLOADS
+from kvtune.traces.synth.conversations import SCRIPTS
 from kvtune.traces.synth.conversations import Agent
 from kvtune.traces.synth.draws import LogNormal, Zipf, seeded_uniforms
 from kvtune.traces.synth.generate import generate
@@ -26,7 +26,7 @@ from kvtune.traces.synth.prompts import EMPTY, Prompt, PromptTree
 SAMPLES = Path(__file__).resolve().parents[2] / "sample_traces"
 DRAM_TOKENS = 64 * 2**30 // 131_072  # Llama-3.1-8B in 64 GiB
 
-each_workload = pytest.mark.parametrize("workload", WORKLOADS)
+each_workload = pytest.mark.parametrize("workload", SCRIPTS)
 
 
 def block_lists(tree, last_runs):
@@ -203,8 +203,8 @@ def test_one_offs_flush_the_shared_prefixes_from_lru():
         ({"requests": 10**12}, "--requests"),
         ({"seed": -1}, "--seed"),
         ({"block_tokens": 0}, "--block-size"),
-        ({"requests_per_s": 0}, "--rate"),
-        ({"requests_per_s": math.inf}, "--rate"),
+        ({"requests_per_s": 0}, "--requests-per-s"),
+        ({"requests_per_s": math.inf}, "--requests-per-s"),
         ({"one_off_share": 1.5}, "from 0 to 1"),
         ({"one_off_share": math.nan}, "--one-off-share"),
     ],

@@ -22,7 +22,20 @@ class Format:
 
 # Detection takes the first that recognizes a file, so a dialect goes above its parent format.
 _REGISTERED = (
+    Format("lcp", "libCacheSim's binary prefix traces"),
+    Format("freeinference", "FreeInference agent sessions, one per line"),
     Format("weka", "WEKA (kv-cache-tester) agent sessions, one per file or per line"),
+    Format("dynamo", "Dynamo request traces"),
+    Format("lmcache", "LMCache lookup-hash logs"),
+    Format("bailian", "Qwen-Bailian JSONL, and libCacheSim's extension of it"),
+    Format("ragpulse", "RAGPulse: a folder with the trace and its tables of segment lengths"),
+    Format("otel", "OpenTelemetry GenAI spans with their messages"),
+    Format("litellm", "LiteLLM logs with their messages"),
+    Format("sharegpt", "ShareGPT conversations"),
+    Format("openai", "OpenAI chat or batch JSONL, and rows of text or token ids"),
     Format("mooncake", "Mooncake JSONL: timestamp, input_length, output_length and hash_ids"),
+    Format("azure", "Azure LLM inference CSV: lengths only"),
+    Format("burstgpt", "BurstGPT CSV: lengths only"),
+    Format("table", "Any CSV, JSONL or Parquet table, through --column"),
 )
 FORMATS: dict[str, Format] = {entry.name: entry for entry in _REGISTERED}

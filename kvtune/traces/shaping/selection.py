@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.errors import InputError
+from kvtune.traces.builder import turns_of
 from kvtune.traces.prefixes import prefixes_in, tree_of
 from kvtune.traces.shaping.rate import arrival_ns
 from kvtune.traces.times import NS_PER_S
@@ -38,7 +39,7 @@ def select(trace: Trace, mask: Mask) -> Trace:
         output_tokens=trace.output_tokens[mask],
         duration_s=None if duration_s is None or np.isnan(duration_s).all() else duration_s,
         conversation=conversation,
-        turn=None if conversation is None else _turns(conversation),
+        turn=None if conversation is None else turns_of(conversation),
         tenant=tenant,
         tenant_ids=tuple(trace.tenant_ids[old] for old in old_tenants if trace.tenant_ids),
         model=_kept_labels(trace.model, mask),
@@ -64,12 +65,3 @@ def _kept_labels(labels: Labels | None, mask: Mask) -> Labels | None:
         return None
     codes, old_codes = _renumbered(labels.codes, mask)
     return None if codes is None else Labels(codes, tuple(labels.names[old] for old in old_codes))
-
-
-def _turns(conversation: Int32s) -> Int32s:
-    order = np.argsort(conversation, kind="stable")
-    grouped = conversation[order]
-    turn = np.empty_like(conversation)
-    turn[order] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
-    turn[conversation == UNKNOWN] = UNKNOWN
-    return turn

@@ -9,8 +9,8 @@ class Workload:
 
     name: str
     summary: str
-    requests_per_s: float
-    one_off_share: float
+    requests_per_s: float | None = None  # None where a benchmark fixes the traffic
+    one_off_share: float | None = None
     block_tokens: int = 16
 
 
@@ -21,5 +21,6 @@ WORKLOADS: dict[str, Workload] = {
         Workload("agent", "tool loops over long contexts, compacted when they fill", 4.0, 0.05),
         Workload("rag", "questions behind retrieved documents of skewed popularity", 5.0, 0.1),
         Workload("shared-prefix", "hot shared prefixes among long one-off prompts", 2.0, 0.3),
+        Workload("llm-d", "llm-d's routing benchmark: 150 long prefixes under a rising load"),
     )
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from itertools import islice
 
 import numpy as np
 
@@ -9,8 +10,11 @@ from kvtune.errors import InputError, unknown_name
 from kvtune.traces.synth import WORKLOADS
 from kvtune.traces.synth.conversations import SCRIPTS, Script, Turn
 from kvtune.traces.synth.draws import Uniforms, exponential, seeded_uniforms
+from kvtune.traces.synth.llm_d import llm_d_requests
+from kvtune.traces.synth.prompts import PromptTree
 from kvtune.traces.trace import Origin, Trace
 
+DEFAULT_REQUESTS = 2000
 MAX_REQUESTS = 20_000_000
 
 _REQUEST = np.dtype(
@@ -28,7 +32,7 @@ _REQUEST = np.dtype(
 def generate(
     workload: str,
     *,
-    requests: int = 2000,
+    requests: int | None = None,
     seed: int = 0,
     block_tokens: int | None = None,
     requests_per_s: float | None = None,
@@ -44,20 +48,32 @@ def generate(
     block_tokens = defaults.block_tokens if block_tokens is None else block_tokens
     requests_per_s = defaults.requests_per_s if requests_per_s is None else requests_per_s
     one_off_share = defaults.one_off_share if one_off_share is None else one_off_share
-    _check_range("--requests", requests, 1, MAX_REQUESTS)
+    if requests is not None:
+        _check_range("--requests", requests, 1, MAX_REQUESTS)
     _check_range("--seed", seed, 0, 2**63 - 1)
     _check_range("--block-size", block_tokens, 1, 65_536)
-    _check_range("--rate", requests_per_s, 0.001, 1_000_000)
-    _check_range("--one-off-share", one_off_share, 0, 1)
 
     uniforms = seeded_uniforms(seed)
-    script = SCRIPTS[workload](uniforms)
-    starts = _starts(script, uniforms, requests_per_s, one_off_share)
-    rows = np.fromiter(_interleave(starts), _REQUEST, count=requests)
-    tree, last_run = script.prompts.to_blocks(rows["chain"], rows["input_tokens"], block_tokens)
+    if workload in SCRIPTS and requests_per_s is not None and one_off_share is not None:
+        _check_range("--requests-per-s", requests_per_s, 0.001, 1_000_000)
+        _check_range("--one-off-share", one_off_share, 0, 1)
+        script = SCRIPTS[workload](uniforms)
+        starts = _starts(script, uniforms, requests_per_s, one_off_share)
+        prompts, stream = script.prompts, islice(_interleave(starts), requests or DEFAULT_REQUESTS)
+    elif requests_per_s is None and one_off_share is None:
+        prompts = PromptTree()
+        stream = islice(llm_d_requests(prompts, uniforms), requests)
+    else:
+        raise InputError(
+            f"{workload} fixes its own traffic. Drop --requests-per-s and --one-off-share."
+        )
+    rows = np.fromiter(stream, _REQUEST)
+    if len(rows) < (requests or 0):
+        raise InputError(f"{workload} has only {len(rows):,} requests. Drop --requests.")
+    tree, last_run = prompts.to_blocks(rows["chain"], rows["input_tokens"], block_tokens)
     settings = {
         "workload": workload,
-        "requests": requests,
+        "requests": len(rows),
         "seed": seed,
         "block_tokens": block_tokens,
         "requests_per_s": requests_per_s,
