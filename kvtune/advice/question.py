@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from kvtune.advice.gates import Limits
 from kvtune.advice.sizing import SizingGoals
 from kvtune.errors import InputError, unknown_name
-from kvtune.records.choices import EngineName, HitRule, Objective
+from kvtune.records.choices import EngineName, HitRule, Objective, RouterName
 from kvtune.records.common import Settings
 from kvtune.units import Size
 
@@ -25,6 +25,9 @@ class Question:
     running: Mapping[str, str] = field(default_factory=dict)
     goals: SizingGoals = field(default_factory=SizingGoals)
     limits: Limits = field(default_factory=Limits)
+    replicas: int = 1
+    router: RouterName = RouterName.PREFIX
+    ignore_load: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_gain <= 1:
@@ -34,11 +37,13 @@ class Question:
                 f"{self.engine} stops at a prompt's first miss. "
                 "For --hit-rule any, add --engine any."
             )
+        if self.ignore_load and self.replicas > 1:
+            raise InputError("a router needs the load that --ignore-load leaves out. Drop one.")
         for tier in self.running:
             if tier != "hbm" and tier not in self.sizes:
                 raise InputError(f"--running: {unknown_name('tier', tier, {'hbm', *self.sizes})}")
 
     def settings(self) -> Settings:
-        names = ("engine", "objective", "hit_rule", "min_gain")
+        names = ("engine", "objective", "hit_rule", "min_gain", "replicas", "ignore_load")
         asked = {name: getattr(self, name) for name in names}
         return asdict(self.goals) | asked | {"running": dict(self.running)}

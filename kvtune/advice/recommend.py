@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from kvtune.advice.confidence import Judge
 from kvtune.advice.gates import check_gates
+from kvtune.advice.load import Traffic, traffic_of_one_replica
 from kvtune.advice.principles import QUICK_DEMOTION
 from kvtune.advice.question import Question
 from kvtune.advice.reasons import reasons_for
@@ -60,7 +61,14 @@ def recommend(
     )
     default = _accepted(engine, engine.default_plan(capacities), "")
     running = _running_plan(engine, default, question)
-    trials = Trials(accounting, cost, question.hit_rule, sweeper or Sweeper())
+    traffic = Traffic(trace)
+    if not question.ignore_load:
+        traffic = traffic_of_one_replica(
+            trace, cost, capacities, question.replicas, question.router
+        )
+    trace, accounting = traffic.trace, Accounting(traffic.trace, replica)
+    warnings += traffic.warnings
+    trials = Trials(accounting, cost, question.hit_rule, sweeper or Sweeper(), traffic.ends_before)
     judge = Judge(trials, question.objective)
     search = (OpenSearch if is_open else Search)(judge, engine, default, question.min_gain)
     plan = search.best_plan()
@@ -98,6 +106,7 @@ def recommend(
         engine_args=launch.args if launch else [],
         launch=launch,
         gates=[],
+        load=traffic.load,
     )
     report.gates = check_gates(report, question.limits)
     return report

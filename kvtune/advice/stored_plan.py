@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from kvtune.advice.load import traffic_of_one_replica
 from kvtune.deployment.cost import CostModel
 from kvtune.deployment.gpus import load_gpu
 from kvtune.deployment.model import Model
@@ -13,10 +14,10 @@ from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
 from kvtune.records.recommendation import PlanResult, Recommendation, TierResult
-from kvtune.replay.plan import Plan
+from kvtune.replay.plan import TIER_ORDER, Plan
 from kvtune.replay.simulation import TierSpec
+from kvtune.traces.trace import Trace
 
-_TIER_ORDER = ("hbm", "dram", "ssd")
 _MOST_BLOCKS = 2**60  # three tiers' sum must fit in an int64
 
 
@@ -35,6 +36,15 @@ def plan_of(result: PlanResult) -> Plan:
 def recommended_plan(report: Recommendation) -> Plan:
     """Read the top-level `tiers`, which is where a user would edit a policy."""
     return _plan(report.tiers)
+
+
+def planned_traffic(trace: Trace, report: Recommendation, cost: CostModel) -> Trace:
+    """The part of a fleet's trace that the report is about."""
+    load = report.load
+    if load is None or load.replicas <= 1:
+        return trace
+    capacities = plan_of(report.default).capacities_blocks
+    return traffic_of_one_replica(trace, cost, capacities, load.replicas, load.router).trace
 
 
 def cost_model_of(report: Recommendation, model: str | None = None) -> CostModel:
@@ -68,9 +78,9 @@ def _reloaded(source: str) -> Model:
 def _plan(tiers: Sequence[TierResult]) -> Plan:
     names = tuple(tier.tier for tier in tiers)
     for name in names:
-        if name not in _TIER_ORDER:
-            raise InputError(f"the plan has an {unknown_name('tier', name, _TIER_ORDER)}")
-    if names != tuple(name for name in _TIER_ORDER if name in names or name == "hbm"):
+        if name not in TIER_ORDER:
+            raise InputError(f"the plan has an {unknown_name('tier', name, TIER_ORDER)}")
+    if names != tuple(name for name in TIER_ORDER if name in names or name == "hbm"):
         raise InputError(
             f"the plan's tiers are {', '.join(names) or 'missing'}. "
             "List hbm, then dram and ssd if there are any, once each."

@@ -28,11 +28,18 @@ class Trials:
     """Replays each plan once and prices it."""
 
     def __init__(
-        self, accounting: Accounting, cost: CostModel, hit_rule: HitRule, sweeper: Sweeper
+        self,
+        accounting: Accounting,
+        cost: CostModel,
+        hit_rule: HitRule,
+        sweeper: Sweeper,
+        ends_before: Int64s | None = None,
     ) -> None:
         self.accounting = accounting
         self.cost = cost
-        self.simulation = Simulation(accounting.trace, accounting.prefix_cost, hit_rule)
+        self.simulation = Simulation(
+            accounting.trace, accounting.prefix_cost, hit_rule, ends_before
+        )
         self._sweeper = sweeper
         self.done: dict[Plan, Trial] = {}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from kvtune.analysis import shape
 from kvtune.analysis.accounting import Accounting, share
@@ -17,7 +17,6 @@ from kvtune.errors import InputError
 from kvtune.native.structs import Table
 from kvtune.records.analysis import (
     Analysis,
-    AnalyzedTrace,
     CapacityNeed,
     ConversationStats,
     WorkingSet,
@@ -53,7 +52,7 @@ def analyze(
         command="analyze",
         settings=base_settings(accounting) | settings,
         warnings=base_warnings(accounting),
-        trace=AnalyzedTrace(**asdict(trace.summary())),
+        trace=trace.summary(),
         model=model_summary(accounting),
         unlimited=curve.at(trace.unique_blocks),
         capacity_needed=[_capacity_need(accounting, curve, part) for part in _CEILING_SHARES],
@@ -79,7 +78,7 @@ def _lengths_only(accounting: Accounting, idle_flags: list[str]) -> Analysis:
         command="analyze",
         settings=base_settings(accounting) | {"capacities_blocks": [], "windows_s": []},
         warnings=warnings,
-        trace=replace(AnalyzedTrace(**asdict(trace.summary())), unique_blocks=None),
+        trace=trace.summary(),
         model=model_summary(accounting),
         unlimited=None,
         capacity_needed=[],

@@ -17,6 +17,7 @@ from kvtune.cli.listing import listing
 from kvtune.cli.recommend import recommend
 from kvtune.cli.replay import replay
 from kvtune.cli.schema import schema
+from kvtune.cli.simulate import simulate
 from kvtune.cli.synth import synth
 from kvtune.cli.validate import validate
 from kvtune.errors import KvtuneError, MissingResourceError
@@ -26,6 +27,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "replay": replay,
     "recommend": recommend,
     "validate": validate,
+    "simulate": simulate,
     "ingest": ingest,
     "synth": synth,
     "list": listing,

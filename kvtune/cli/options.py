@@ -3,21 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from typer import Argument, Option
+from typer import Option
 
-from kvtune.cli.console import progress_bar
 from kvtune.errors import InputError
 from kvtune.records.choices import HitRule
-from kvtune.traces.formats import FORMATS
-from kvtune.units import parse_bytes_per_s, parse_duration_s
+from kvtune.units import Size, parse_bytes_per_s, parse_size
 
 if TYPE_CHECKING:
     from kvtune.deployment.cost import CostModel
     from kvtune.deployment.replica import Replica
-    from kvtune.traces.trace import Trace
 
 Value = TypeVar("Value")
 
@@ -27,9 +23,6 @@ _MODEL_HELP = "A preset (see `kvtune list models`), a config.json or a Hugging F
 
 HitRuleOption = Annotated[
     HitRule, Option(help="Count leading cached blocks, as engines do, or any cached block.")
-]
-JobsOption = Annotated[
-    int | None, Option(min=1, max=1024, metavar="N", help="Replays at once. [default: all cores]")
 ]
 
 
@@ -54,58 +47,17 @@ def parsed_list(flag: str, texts: list[str] | None, parse: Callable[[str], Value
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceOptions:
-    traces: Annotated[
-        list[str],
-        Argument(metavar="TRACE", help="Files, folders or -; plain, gzip, zstd or ingested."),
-    ]
-    format: Annotated[
-        str | None, Option(metavar="NAME", help=f"{', '.join(FORMATS)}. [default: detected]")
-    ] = None
-    block_size: Annotated[
-        int | None, Option(metavar="TOKENS", help="Tokens per id in the file.")
-    ] = None
-    time_unit: Annotated[
-        str | None, Option(metavar="UNIT", help="Of the file's times: s, ms, us or ns.")
-    ] = None
-    session_gap: Annotated[
+class TierOptions:
+    hbm: Annotated[
         str | None,
-        Option(metavar="TIME", help="Between sessions that have no wall clock. [default: 30s]"),
+        Option(metavar="SIZE", help=f"KV cache per replica: {SIZE_FORMS}. [default: estimated]"),
     ] = None
-    skip_bad_lines: Annotated[
-        bool, Option("--skip-bad-lines", help="Count and report broken lines instead of stopping.")
-    ] = False
+    dram: Annotated[str | None, Option(metavar="SIZE", help="Host memory per replica.")] = None
+    ssd: Annotated[str | None, Option(metavar="SIZE", help="Disk per replica.")] = None
 
-    def load(self) -> "Trace":
-        from kvtune.traces.load import load_trace
-        from kvtune.traces.options import ReadOptions
-
-        options = ReadOptions(
-            format=self.format,
-            block_tokens=self.block_size,
-            time_unit=self.time_unit,
-            session_gap_s=parsed_if_given("--session-gap", self.session_gap, _seconds),
-            skip_bad_lines=self.skip_bad_lines,
-        )
-        with progress_bar("Reading") as bar:
-            return load_trace(self.traces, options, bar.set)
-
-    def check_output(self, flag: str, output: Path | None) -> None:
-        """Refuse a file that would replace a trace, or a `-` that would name a file."""
-        if output is None:
-            return
-        if str(output) == "-":
-            raise InputError(f"{flag} can't go to standard output. Name a file.")
-        written = output.resolve()
-        if not written.parent.is_dir():
-            raise InputError(f"{flag} {output}: its folder doesn't exist. Create it first.")
-        read = {Path(trace).resolve() for trace in self.traces}
-        if written in read or (written.parent in read and written.exists()):
-            raise InputError(f"{output}: is among the traces being read. Write to another file.")
-
-
-def _seconds(text: str) -> float:
-    return parse_duration_s(f"{text}s" if text.replace(".", "", 1).isdecimal() else text)
+    def sizes(self) -> dict[str, Size]:
+        given = {tier: text for tier, text in vars(self).items() if text is not None}
+        return {tier: parsed(f"--{tier}", text, parse_size) for tier, text in given.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,12 +100,15 @@ class ServerOptions(ModelOptions):
 
     def cost_model(self) -> "CostModel":
         from kvtune.deployment.cost import CostModel
+
+        return self.with_rates(CostModel.for_replica(self._replica_of(self.model, self.gpu)))
+
+    def with_rates(self, cost: "CostModel") -> "CostModel":
         from kvtune.records.calibration import Calibration
         from kvtune.records.stored import read_stored
 
         host = parsed_if_given("--host-bandwidth", self.host_bandwidth, parse_bytes_per_s)
         ssd = parsed_if_given("--ssd-bandwidth", self.ssd_bandwidth, parse_bytes_per_s)
-        cost = CostModel.for_replica(self._replica_of(self.model, self.gpu))
         if self.calibration is not None:
             cost = cost.calibrated(read_stored(self.calibration, Calibration, "--calibration"))
         return cost.overridden(

@@ -2,31 +2,20 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from kvtune.cli.console import watched_sweeper
 from kvtune.cli.gate_options import GateOptions
-from kvtune.cli.options import (
-    SIZE_FORMS,
-    HitRuleOption,
-    JobsOption,
-    ServerOptions,
-    TraceOptions,
-    parsed,
-)
+from kvtune.cli.options import HitRuleOption, ServerOptions, TierOptions
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.serving_options import ReplicasOption
 from kvtune.cli.sizing_options import SizingOptions
+from kvtune.cli.sweep_options import SweepOptions
+from kvtune.cli.trace_options import TraceOptions
 from kvtune.errors import InputError
-from kvtune.records.choices import EngineName, HitRule, Objective
-from kvtune.units import parse_size
+from kvtune.records.choices import EngineName, HitRule, Objective, RouterName
 
 
 def recommend(
     *,
-    hbm: Annotated[
-        str | None,
-        Option(metavar="SIZE", help=f"KV cache per replica: {SIZE_FORMS}. [default: estimated]"),
-    ] = None,
-    dram: Annotated[str | None, Option(metavar="SIZE", help="Host memory per replica.")] = None,
-    ssd: Annotated[str | None, Option(metavar="SIZE", help="Disk per replica.")] = None,
+    tiers: TierOptions,
     engine: Annotated[
         EngineName, Option(help="Search only what it can be told to do; any lifts all limits.")
     ] = EngineName.VLLM,
@@ -38,8 +27,15 @@ def recommend(
         list[str] | None,
         Option(metavar="TIER=POLICY", help="What a tier runs now. [default: the engine's default]"),
     ] = None,
+    replicas: ReplicasOption = None,
+    router: Annotated[
+        RouterName, Option(metavar="R", help=f"Between replicas: {', '.join(RouterName)}.")
+    ] = RouterName.PREFIX,
+    ignore_load: Annotated[
+        bool, Option("--ignore-load", help="Replay one request at a time, with nothing pinned.")
+    ] = False,
     hit_rule: HitRuleOption = HitRule.PREFIX,
-    jobs: JobsOption = None,
+    sweep: SweepOptions,
     gates: GateOptions,
     sizing: SizingOptions,
     server: ServerOptions,
@@ -56,16 +52,10 @@ def recommend(
     from kvtune.advice.recommend import LATE_POLICIES, recommend
     from kvtune.reports.pages.recommendation import recommendation_page
 
-    given = {"hbm": hbm, "dram": dram, "ssd": ssd}
-    sizes = {
-        tier: parsed(f"--{tier}", text, parse_size)
-        for tier, text in given.items()
-        if text is not None
-    }
     if [server.calibration, gates.baseline, *trace.traces].count("-") > 1:
         raise InputError("only one input can be standard input. Put the others in files.")
     question = Question(
-        sizes,
+        tiers.sizes(),
         engine,
         objective,
         hit_rule,
@@ -73,10 +63,13 @@ def recommend(
         _by_tier(running),
         sizing.goals(min_gain),
         gates.limits(),
+        replicas or 1,
+        router,
+        ignore_load,
     )
     cost = server.cost_model()
     loaded = trace.load()
-    with watched_sweeper(jobs, compile_ahead=LATE_POLICIES) as sweeper:
+    with sweep.sweeper(compile_ahead=LATE_POLICIES) as sweeper:
         advice = recommend(loaded, cost, question, sweeper)
     output.emit(advice, recommendation_page(advice))
     if not all(gate.passed for gate in advice.gates):

@@ -14,6 +14,7 @@ DOCUMENTS = {
     "replay": "replay:Replay",
     "recommend": "recommendation:Recommendation",
     "validate": "validation:Validation",
+    "simulate": "simulation:Simulated",
     "ingest": "listings:WrittenTrace",
     "synth": "listings:WrittenTrace",
     "list": "listings:Listing",

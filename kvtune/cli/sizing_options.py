@@ -11,6 +11,10 @@ from kvtune.records.sizing import SizingGoals
 
 _HIGHEST_PRICE = 1e12  # keeps every product finite
 
+GpuPriceOption = Annotated[
+    float | None, Option(metavar="PRICE", help="Of one GPU for an hour, in any currency.")
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class SizingOptions:
@@ -18,9 +22,7 @@ class SizingOptions:
         float | None,
         Option(metavar="SHARE", help="Find the smallest size that hits this share of tokens."),
     ] = None
-    gpu_price: Annotated[
-        float | None, Option(metavar="PRICE", help="Of one GPU for an hour, in any currency.")
-    ] = None
+    gpu_price: GpuPriceOption = None
     dram_price: Annotated[
         float | None, Option(metavar="PRICE", help="Of one GiB of DRAM for a month.")
     ] = None
@@ -31,7 +33,7 @@ class SizingOptions:
     def goals(self, min_gain: float = 0.01) -> SizingGoals:
         """`min_gain` is the share of prefill time that a tier must save to be worth having."""
         _check_target(self.target_hit_ratio)
-        _check_price("--gpu-price", self.gpu_price, "GPU-hour, like 2.5")
+        check_gpu_price(self.gpu_price)
         for flag, price in (("--dram-price", self.dram_price), ("--ssd-price", self.ssd_price)):
             _check_price(flag, price, "GiB-month, like 0.5")
             if price is not None and self.gpu_price is None:
@@ -43,6 +45,10 @@ class SizingOptions:
             ssd_price_per_gib_month=self.ssd_price,
             min_gain=min_gain,
         )
+
+
+def check_gpu_price(price: float | None) -> None:
+    _check_price("--gpu-price", price, "GPU-hour, like 2.5")
 
 
 def _check_target(ratio: float | None) -> None:

@@ -15,12 +15,14 @@ def synth(
         Path,
         Option("--output", "-o", metavar="FILE", help="*.jsonl, *.gz, *.zst, *.parquet or -."),
     ],
-    requests: Annotated[int, Option(metavar="N", help="How many requests.")] = 2000,
+    requests: Annotated[
+        int | None, Option(metavar="N", help="How many. [default: 2000, or all of llm-d]")
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same trace.")] = 0,
     block_size: Annotated[
         int | None, Option(metavar="TOKENS", help="Tokens per block. [default: 16]")
     ] = None,
-    rate: Annotated[
+    requests_per_s: Annotated[
         float | None, Option(metavar="N", help="Requests a second, in the long run.")
     ] = None,
     one_off_share: Annotated[
@@ -46,7 +48,7 @@ def synth(
         requests=requests,
         seed=seed,
         block_tokens=block_size,
-        requests_per_s=rate,
+        requests_per_s=requests_per_s,
         one_off_share=one_off_share,
     )
     write_trace(trace, path)

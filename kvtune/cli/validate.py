@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from kvtune.cli.console import compile_notice, progress_bar
-from kvtune.cli.options import TraceOptions
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.trace_options import TraceOptions
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.files import atomic_output
 from kvtune.gpu.options import ClockKind, Device, ValidateOptions
@@ -55,7 +55,7 @@ def validate(
       kvtune recommend trace.jsonl --model llama-3.1-8b --json > plan.json
       kvtune validate trace.jsonl --plan plan.json
     """
-    from kvtune.advice.stored_plan import cost_model_of
+    from kvtune.advice.stored_plan import cost_model_of, planned_traffic
     from kvtune.records.calibration import Calibration
     from kvtune.records.recommendation import Recommendation
     from kvtune.records.stored import read_stored
@@ -68,7 +68,7 @@ def validate(
         raise InputError("only one input can be standard input. Put the other in a file.")
     trace.check_output("--write-calibration", write_calibration)
     advice = read_stored(plan, Recommendation, "--plan")
-    cost = cost_model_of(advice, model)
+    cost = planned_cost = cost_model_of(advice, model)
     if calibration is not None:
         cost = cost.calibrated(read_stored(calibration, Calibration, "--calibration"))
     _require_extra(device)
@@ -76,6 +76,7 @@ def validate(
 
     loaded = trace.load()
     with compile_notice(), progress_bar("Validating") as bar:
+        loaded = planned_traffic(loaded, advice, planned_cost)
         validated = validate(loaded, advice, cost, options, bar.set)
     report = validated.report
     output.emit(report, validation_page(report))

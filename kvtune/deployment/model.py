@@ -96,6 +96,20 @@ class Model:
         """The memory that `active_weights` take."""
         return self._layer_bytes(self.experts.per_token if self.experts else 0)
 
+    def step_weight_bytes(self, tokens: Counts) -> Floats:
+        """Return the weights that a step of `tokens` reads, if each picks its experts at random."""
+        head_bytes = self.vocab_size * self.hidden_size * _PLAIN_WEIGHT_BITS // 8
+        count, chosen = (self.experts.count, self.experts.per_token) if self.experts else (1, 0)
+        reached_share = 1 - (1 - chosen / count) ** tokens.astype(np.float64)
+        common_bytes = self._layer_bytes(0)
+        return head_bytes + common_bytes + reached_share * (self._layer_bytes(count) - common_bytes)
+
+    def decode_kv_bytes(self, tokens: Counts, kv_dtype: str, tp: int) -> Floats:
+        """Return the KV that one token's attention over `tokens` reads."""
+        windowed = np.minimum(tokens, self.window_tokens or 0)
+        layer_tokens = self.full_layers * tokens + self.windowed_layers * windowed
+        return np.asarray(layer_tokens * float(self._kv_bytes(1, kv_dtype, tp)))
+
     def tp_choices(self) -> list[int]:
         """Return the tensor-parallel sizes that give every rank the same whole heads."""
         return [

@@ -1,6 +1,6 @@
 """The result of `analyze`."""
 
-from kvtune.records.common import CacheResult, Record, TraceDocument, TraceSummary
+from kvtune.records.common import CacheResult, Record, TraceDocument
 
 
 class Spread(Record):
@@ -11,12 +11,6 @@ class Spread(Record):
     p90: float
     p99: float
     max: float
-
-
-class AnalyzedTrace(TraceSummary):
-    """Totals of a trace. Only full blocks count, and only ids tell how many are distinct."""
-
-    unique_blocks: int | None  # type: ignore[assignment]
 
 
 class Arrivals(Record):
@@ -71,7 +65,6 @@ class Analysis(TraceDocument, kw_only=True):
     For a trace of lengths only, every figure of reuse is null or an empty list.
     """
 
-    trace: AnalyzedTrace
     unlimited: CacheResult | None
     capacity_needed: list[CapacityNeed]
     lru_curve: list[CacheResult]

@@ -42,3 +42,12 @@ class SessionRows(StrEnum):
 
     WHOLE = "whole"
     DELTA = "delta"
+
+
+class RouterName(StrEnum):
+    RANDOM = "random"
+    ROUND_ROBIN = "round-robin"
+    LEAST_LOAD = "least-load"
+    STICKY = "sticky"
+    PREFIX = "prefix"
+    PREFIX_APPROX = "prefix-approx"

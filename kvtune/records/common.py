@@ -40,7 +40,7 @@ class TraceSummary(Record):
     output_tokens: int
     block_tokens: int
     block_accesses: int
-    unique_blocks: int
+    unique_blocks: int | None  # None for a trace without ids
     duration_s: float
     fingerprint: str
     synthetic: bool

@@ -1,6 +1,6 @@
 """The result of `recommend`."""
 
-from kvtune.records.choices import Objective, Placement
+from kvtune.records.choices import Objective, Placement, RouterName
 from kvtune.records.common import CacheResult, Record, TraceDocument
 from kvtune.records.sizing import Sizing
 
@@ -80,6 +80,17 @@ class Launch(Record):
     notes: list[str]
 
 
+class Load(Record):
+    """The fleet under vLLM's scheduler and default policies. The report is of one replica."""
+
+    replicas: int
+    router: RouterName
+    input_share_ratio: float  # of the trace's input tokens, that this replica gets
+    pinned_hbm_ratio: float  # held by running requests, on average
+    ttft_p90_s: float  # queueing included
+    overloaded: bool
+
+
 class Recommendation(TraceDocument, kw_only=True):
     """A policy per tier. `gain_ratio` is the share of the default's prefill time that it saves.
 
@@ -102,3 +113,4 @@ class Recommendation(TraceDocument, kw_only=True):
     engine_args: list[str]
     launch: Launch | None
     gates: list[Gate]
+    load: Load | None = None

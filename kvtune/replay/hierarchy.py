@@ -11,6 +11,7 @@ from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Struct
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
+from kvtune.replay.overlaps import Overlaps
 from kvtune.replay.tier import Tier
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
@@ -30,6 +31,9 @@ class Ledger(Struct):
         hits, written, waited = np.zeros((3, tiers, requests), np.int32)
         return cls(hits, written, waited, np.zeros(requests), np.zeros(requests, np.int32))
 
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), tuple(self)
+
 
 class Hierarchy(Struct):
     tiers: StructList[Tier]
@@ -42,10 +46,16 @@ class Hierarchy(Struct):
     prompt: Spans
     missing: Spans
     ledger: Ledger
+    overlaps: Overlaps
 
     @classmethod
     def of(
-        cls, trace: Trace, tiers: Sequence[Tier], prefix_cost: Floats, stops_at_first_miss: bool
+        cls,
+        trace: Trace,
+        tiers: Sequence[Tier],
+        prefix_cost: Floats,
+        stops_at_first_miss: bool,
+        overlaps: Overlaps,
     ) -> Self:
         return cls(
             StructList.of(tiers),
@@ -58,6 +68,7 @@ class Hierarchy(Struct):
             prompt=Spans.with_room(trace.longest_blocks),
             missing=Spans.with_room(trace.longest_blocks),
             ledger=Ledger.of(len(tiers), len(trace)),
+            overlaps=overlaps,
         )
 
 
@@ -65,6 +76,8 @@ class Hierarchy(Struct):
 def serve_requests(hierarchy: Hierarchy, start: int, stop: int) -> None:
     for request in range(start, stop):
         now = Moment(request, hierarchy.arrival_s[request])
+        if len(hierarchy.overlaps.stays):
+            _follow_overlaps(hierarchy, now)
         let_time_pass(hierarchy, now)
         look_up(hierarchy, request)
         store_prompt(hierarchy, now)
@@ -110,10 +123,18 @@ def look_up(hierarchy: Hierarchy, request: int) -> None:
 
 @helper
 def store_prompt(hierarchy: Hierarchy, now: Moment) -> None:
-    """Give the prompt to each write-through tier, and pass leftovers to exclusive ones."""
-    tiers, offered = hierarchy.tiers, hierarchy.prompt
+    store_from(hierarchy, 0, hierarchy.prompt, now)
+
+
+@helper
+def store_from(hierarchy: Hierarchy, first_level: int, offered: Spans, now: Moment) -> None:
+    """Give the prompt to each write-through tier, and pass leftovers to exclusive ones.
+
+    `offered` is what the tier above `first_level` has just been given.
+    """
+    tiers = hierarchy.tiers
     top = 0  # the tiers from here down to the current one never share a block
-    for level in range(tiers.length()):
+    for level in range(first_level, tiers.length()):
         tier = item_at(tiers, level)
         tier.clear_moves()
         if tier.is_exclusive:
@@ -132,6 +153,20 @@ def store_prompt(hierarchy: Hierarchy, now: Moment) -> None:
             waited = min(displaced, tier.admitted.size.blocks)
             hierarchy.ledger.waited_blocks[level, now.request] = waited
         hierarchy.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
+
+
+@helper
+def _follow_overlaps(hierarchy: Hierarchy, now: Moment) -> None:
+    """Unpin the requests that have ended, and tell the top tier of those that haven't."""
+    overlaps, top, path = hierarchy.overlaps, hierarchy.tiers.first, hierarchy.prompt
+    for ended in overlaps.leavers[
+        overlaps.left_by[now.request] : overlaps.left_by[now.request + 1]
+    ]:
+        path.set_to_path(hierarchy.tree, hierarchy.last_run[ended])
+        path.keep_above(top.rules.whole_chunks(path.size.blocks))
+        top.cache.release(path, Moment(ended, now.time_s))
+    top.load.output_blocks = overlaps.output_blocks[now.request]
+    top.load.stays = overlaps.stays[now.request]
 
 
 @helper

@@ -7,6 +7,8 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
 from kvtune.replay.simulation import TierSpec
 
+TIER_ORDER: tuple[str, ...] = ("hbm", "dram", "ssd")
+
 
 @dataclass(frozen=True)
 class Plan:

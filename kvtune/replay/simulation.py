@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kvtune.errors import InputError
 from kvtune.policies.core.cache import Cache
@@ -11,9 +11,10 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule, Placement
 from kvtune.replay.block_rules import BlockRules
 from kvtune.replay.hierarchy import Hierarchy, Ledger, serve_requests
+from kvtune.replay.overlaps import Overlaps
 from kvtune.replay.tier import Tier
 from kvtune.traces.trace import Trace
-from kvtune.traces.tree import Floats
+from kvtune.traces.tree import Floats, Int64s
 
 _REQUESTS_PER_STEP = 4096  # between chances to report progress or to be interrupted
 
@@ -36,11 +37,16 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Simulation:
-    """A trace and the rules under which it is replayed."""
+    """A trace and the rules under which it is replayed.
+
+    With `ends_before`, each request pins its blocks in the top tier until that later one comes.
+    """
 
     trace: Trace
     prefix_cost: Floats
     hit_rule: HitRule = HitRule.PREFIX
+    ends_before: Int64s | None = None
+    _overlaps_at: dict[int, Overlaps] = field(default_factory=dict, compare=False)
 
     def assemble(self, specs: Sequence[TierSpec]) -> tuple[Hierarchy, list[Tier]]:
         """Return an empty hierarchy and its tiers."""
@@ -69,7 +75,17 @@ class Simulation:
             rules = BlockRules.of(spec.policy.info.rules, trace.block_tokens, len(tiers))
             tiers.append(Tier.of(cache, is_exclusive, rules, held_blocks + trace.longest_blocks))
         stops_at_first_miss = self.hit_rule is HitRule.PREFIX
-        return Hierarchy.of(trace, tiers, self.prefix_cost, stops_at_first_miss), tiers
+        overlaps = self._overlaps(specs[0])
+        return Hierarchy.of(trace, tiers, self.prefix_cost, stops_at_first_miss, overlaps), tiers
+
+    def _overlaps(self, top: TierSpec) -> Overlaps:
+        """An oracle gets none, so that it stays a ceiling."""
+        blocks = top.capacity_blocks
+        if self.ends_before is None or top.policy.info.is_oracle or blocks == 1:
+            return Overlaps.none()
+        if blocks not in self._overlaps_at:
+            self._overlaps_at[blocks] = Overlaps.of(self.trace, self.ends_before, blocks)
+        return self._overlaps_at[blocks]
 
     def compile(self, plans: Sequence[Sequence[TierSpec]]) -> None:
         """Load or compile what replays of `plans` need. A policy's code may depend on its level."""

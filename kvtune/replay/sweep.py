@@ -1,12 +1,17 @@
 """Many replays of one trace, on all cores."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event
+from typing import TypeVar
 
 from kvtune.replay.simulation import Outcome, Simulation, TierSpec
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Report = Callable[[float], None]
 
 
 def available_cores() -> int:
@@ -30,6 +35,12 @@ class Sweeper:
         """Yield the outcome of each plan, in order."""
         self.on_planned(len(plans))
         simulation.compile(plans)
+        return self.map(simulation.run, plans)
+
+    def map(
+        self, work: Callable[[Item, Report], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        """Yield `work(item, report)` for each item, in order. It must report now and then."""
         abandoned = Event()
 
         def report_or_stop(replays: float) -> None:
@@ -39,6 +50,6 @@ class Sweeper:
 
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
-                yield from pool.map(lambda plan: simulation.run(plan, report_or_stop), plans)
+                yield from pool.map(lambda item: work(item, report_or_stop), items)
             finally:
                 abandoned.set()  # so that Ctrl-C doesn't wait for the running replays

@@ -1,9 +1,11 @@
 """One tier of a hierarchy: a cache, and what moved in and out of it for the last request."""
 
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from kvtune.native.jit import helper
-from kvtune.native.structs import Struct
+from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
@@ -21,11 +23,13 @@ class Tier(Struct):
     removed: Spans  # left for another tier without being evicted
     scratch: Spans
     head: Spans  # what the request may hit of `offered`
+    load: Row  # for the next `store`: blocks that others' outputs take, and whether its pins stay
 
     @classmethod
     def of(cls, cache: Cache, is_exclusive: bool, rules: BlockRules, most_spans: int) -> Self:
         lists = [Spans.with_room(most_spans) for _ in range(7)]
-        return cls(cache, is_exclusive, rules, *lists)
+        fields: tuple[Any, ...] = (*lists, new_row(output_blocks=np.int64, stays=np.bool_))
+        return cls(cache, is_exclusive, rules, *fields)
 
     def clear_moves(self) -> None:
         self.offered.clear()
@@ -60,13 +64,13 @@ class Tier(Struct):
         recomputed = blocks - rules.hit_end(blocks, tokens) if rules.runs_requests else 0
         if recomputed:
             _hold_head(self, offered, recomputed, now)
-        cache.make_room(
-            cache.acquire(offered, now) + rules.partial_slots(tokens), now, self.evicted
-        )
+        anonymous = rules.partial_slots(tokens) + self.load.output_blocks
+        cache.make_room(cache.acquire(offered, now) + anonymous, now, self.evicted)
         cache.admit(offered, now, self.admitted)
         if recomputed:
             cache.release(self.head, now)
-        cache.release(offered, now)
+        if not self.load.stays:
+            cache.release(offered, now)
 
     def pass_down(self, offered: Spans, below: Spans) -> None:
         """List what an exclusive tier below gets: what this one didn't take, then its victims."""

@@ -45,8 +45,9 @@ class Policy(Struct):
     """An eviction policy.
 
     A driver uses some blocks by calling `acquire`, `evict` if room is short, and `admit` straight
-    after one another, and `release` at any later time, all with the same spans. Uses may overlap,
-    as long as all that is pinned fits the cache. Spans that a driver passes run from the newest
+    after one another, all with the same spans, and `release` at any later time. A request may
+    take its blocks piece by piece and release them together. Uses may overlap, as long as all that
+    is pinned fits the cache. Spans that a driver passes run from the newest
     to the oldest, so a prompt's deepest block counts as its oldest. Methods add to their output
     lists and never clear them. They must not raise: an exception can't cross to the driver.
     """

@@ -30,9 +30,11 @@ def trace_sentence(document: TraceDocument) -> str:
     sentence = (
         f"{'Synthetic trace' if trace.synthetic else 'Trace'}: "
         f"{counted(trace.requests, 'request')} over "
-        f"{format_duration(trace.duration_s)}, {format_count(trace.input_tokens)} input tokens, "
-        f"{trace.unique_blocks:,} distinct blocks of {trace.block_tokens} tokens."
+        f"{format_duration(trace.duration_s)}, {format_count(trace.input_tokens)} input tokens"
     )
+    if trace.unique_blocks is not None:
+        sentence += f", {trace.unique_blocks:,} distinct blocks of {trace.block_tokens} tokens"
+    sentence += "."
     if model:
         sentence += f" Model: {model.name}, {model.kv_bytes_per_token:,} bytes of KV a token."
     return sentence

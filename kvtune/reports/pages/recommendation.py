@@ -10,7 +10,7 @@ from kvtune.units import format_bytes, format_duration
 
 def recommendation_page(advice: Recommendation) -> Page:
     gpus = f"{advice.settings['tp']} x {advice.settings['gpu']}"
-    sections = [Section("", [_tiers(advice), *_waits(advice)])]
+    sections = [Section("", [_tiers(advice), *_waits(advice), *_load(advice)])]
     if advice.gates:
         verdicts = [f"{'Passed' if g.passed else 'FAILED'}: {g.message}" for g in advice.gates]
         sections.append(Section("Gates", [Bullets(verdicts)]))
@@ -89,6 +89,18 @@ def _waits(advice: Recommendation) -> list[str]:
         for tier in advice.tiers
         if tier.placement is Placement.EXCLUSIVE
     ]
+
+
+def _load(advice: Recommendation) -> list[str]:
+    if (load := advice.load) is None:
+        return []
+    text = f"Running requests pin {load.pinned_hbm_ratio:.0%} of HBM on average."
+    if load.replicas > 1:
+        text = (
+            f"All figures are for one of {load.replicas} replicas, to which {load.router} routing "
+            f"sends {percent(load.input_share_ratio)} of the input. {text}"
+        )
+    return [text + " The load is more than this deployment can serve." * load.overloaded]
 
 
 def _flags(advice: Recommendation, launch: Launch) -> list[Part]:

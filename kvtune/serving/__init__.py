@@ -1,0 +1,1 @@
+"""Replicas that batch requests, preempt them and share them out: what `simulate` runs."""

@@ -1,0 +1,134 @@
+"""Find the periods with a standing queue, and tell thrashing from plain overload."""
+
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvtune.analysis.accounting import share
+from kvtune.analysis.reuses import find_reuses
+from kvtune.analysis.working_set import working_set_blocks
+from kvtune.records.simulation import Backlog, Cause
+from kvtune.serving.admission import reuse_window_s
+from kvtune.serving.fleet import Served
+from kvtune.serving.meters import BUSY, PINNED, WAITING
+from kvtune.traces.prefixes import prefixes_of
+from kvtune.traces.shaping import select
+from kvtune.traces.tree import Floats, Int64s
+
+_STANDING_QUEUE = 4  # waiting requests a replica
+_LEAST_SLICES = 2
+_LEAST_WASTED_TIME = 0.25
+_MOSTLY = 0.5
+
+
+def find_backlogs(served: Served) -> list[Backlog]:
+    return _Diagnosis(served).backlogs()
+
+
+def queued_share(served: Served) -> float:
+    """The share of the run during which a queue stood."""
+    return min(share(_has_queue(served).sum() * _slice_s(served), served.duration_s), 1.0)
+
+
+def _slice_s(served: Served) -> float:
+    return float(served.timeline.scale.slice_s)
+
+
+def _has_queue(served: Served) -> NDArray[np.bool_]:
+    waiting = served.timeline.integrals[:, WAITING] / _slice_s(served)
+    return waiting >= _STANDING_QUEUE * served.deployment.replicas
+
+
+class _Diagnosis:
+    """A request counts in the slice of time in which it was admitted."""
+
+    def __init__(self, served: Served) -> None:
+        self.served, self.rows = served, served.requests[served.was_served]
+        self.slice_of = (self.rows.admitted_s / _slice_s(served)).astype(np.int64)
+
+    def backlogs(self) -> list[Backlog]:
+        has_queue, found, start = _has_queue(self.served), [], 0
+        if not has_queue.any():
+            return []
+        # Each slice is judged with its neighbours, or chance would chop a period up.
+        states = [
+            self.is_thrashing(slice(max(index - 1, 0), index + 2)) if queued else None
+            for index, queued in enumerate(has_queue)
+        ]
+        for is_thrashing, slices in groupby(states):
+            stop = start + len(list(slices))
+            if is_thrashing is not None and stop - start >= _LEAST_SLICES:
+                found.append(self.backlog(slice(start, stop), is_thrashing))
+            start = stop
+        return found
+
+    def is_thrashing(self, period: slice) -> bool:
+        """Most of what could be reused is computed again, and that takes real GPU time."""
+        kept = self.total(self.rows.hit_tokens, period)
+        has_collapsed = self.total(self.lost_tokens, period) > kept
+        return has_collapsed and self.wasted_time_ratio(period) >= _LEAST_WASTED_TIME
+
+    def cause(self, period: slice) -> Cause:
+        rows, deployment = self.rows, self.served.deployment
+        most = _MOSTLY * self.total(self.lost_tokens, period)
+        if self.total(rows.recomputed_tokens, period) > most:
+            return Cause.PREEMPTION
+        if self.total(rows.best_hit_tokens - rows.routed_hit_tokens, period) > most:
+            return Cause.ROUTING
+        pinned_page_s = self.served.timeline.integrals[period, PINNED].mean()
+        page_s = deployment.replicas * deployment.plan.joint_capacity_blocks * _slice_s(self.served)
+        return Cause.PINNED if pinned_page_s > _MOSTLY * page_s else Cause.CAPACITY
+
+    def backlog(self, period: slice, is_thrashing: bool) -> Backlog:
+        served, page_tokens = self.served, self.served.trace.block_tokens
+        input_tokens = self.total(self.rows.input_tokens, period)
+        requests = self.total(np.ones(len(self.rows)), period)
+        return Backlog(
+            start_s=period.start * _slice_s(served),
+            end_s=min(period.stop * _slice_s(served), served.duration_s),
+            cause=self.cause(period) if is_thrashing else Cause.OVERLOAD,
+            token_hit_ratio=share(self.total(self.rows.hit_tokens, period), input_tokens),
+            reusable_token_ratio=share(self.total(self.reusable_tokens, period), input_tokens),
+            wasted_time_ratio=self.wasted_time_ratio(period),
+            working_set_tokens=share(self.total(self.working_set, period), requests) * page_tokens,
+            cache_tokens=served.deployment.plan.joint_capacity_blocks * page_tokens,
+        )
+
+    def total(self, values: Floats | Int64s, period: slice) -> float:
+        return float(values[(period.start <= self.slice_of) & (self.slice_of < period.stop)].sum())
+
+    def wasted_time_ratio(self, period: slice) -> float:
+        busy_s = self.served.timeline.integrals[period, BUSY].sum()
+        return min(share(self.total(self.wasted_s, period), busy_s), 1.0)
+
+    @cached_property
+    def reusable_tokens(self) -> Int64s:
+        trace, rows = self.served.trace, self.rows
+        seen_blocks = prefixes_of(trace).blocks[self.served.was_served]
+        blocks = np.minimum(seen_blocks, (rows.input_tokens - 1) // trace.block_tokens)
+        return np.asarray(np.maximum(blocks * trace.block_tokens, rows.hit_tokens))
+
+    @cached_property
+    def lost_tokens(self) -> Int64s:
+        return np.asarray(self.reusable_tokens - self.rows.hit_tokens + self.rows.recomputed_tokens)
+
+    @cached_property
+    def wasted_s(self) -> Floats:
+        cost = self.served.cost
+        attention_s = (
+            cost.attention_s[self.reusable_tokens] - cost.attention_s[self.rows.hit_tokens]
+        )
+        return np.asarray(self.lost_tokens * cost.token_s + attention_s)
+
+    @cached_property
+    def working_set(self) -> Int64s:
+        """In blocks, for each request: that of its replica when it arrived."""
+        trace, replica = self.served.trace, self.served.requests.replica
+        blocks, window_s = np.zeros(len(trace), np.int64), reuse_window_s(trace)
+        for index in np.unique(self.rows.replica):
+            if trace.prompt_blocks[is_there := replica == index].any():
+                own = select(trace, is_there)
+                blocks[is_there] = working_set_blocks(own, find_reuses(own), window_s)
+        return blocks[self.served.was_served]

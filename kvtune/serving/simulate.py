@@ -1,0 +1,95 @@
+"""`simulate`: each router's run, what would cure the first, and the allocators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import asdict
+
+from kvtune.analysis.accounting import Accounting
+from kvtune.analysis.caveats import base_settings, base_warnings
+from kvtune.errors import InputError
+from kvtune.records.choices import RouterName
+from kvtune.records.common import Notice
+from kvtune.records.simulation import Remedy, RouterResult, Simulated
+from kvtune.replay.sweep import Report, Sweeper
+from kvtune.serving.allocators import compare_allocators
+from kvtune.serving.deployment import Deployment
+from kvtune.serving.diagnosis import find_backlogs
+from kvtune.serving.fleet import Served, serve
+from kvtune.serving.max_load import find_max_load
+from kvtune.serving.paging import paging_notices
+from kvtune.serving.remedies import Change, changes_to
+from kvtune.serving.results import router_result, service_of
+from kvtune.traces.trace import Trace
+
+
+@dataclass(frozen=True)
+class Study:
+    """What to find out about a deployment."""
+
+    routers: Sequence[RouterName]
+    ttft_target_s: float | None = None
+    gpu_price_per_hour: float | None = None
+    max_model_len: int | None = None
+
+
+def simulate(
+    trace: Trace, paged: Trace, deployment: Deployment, study: Study, sweeper: Sweeper
+) -> Simulated:
+    """`paged` is `trace` as `in_pages` returns it."""
+    target_s, price = study.ttft_target_s, study.gpu_price_per_hour
+    if target_s is not None and not trace.arrival_s[-1]:
+        raise InputError("all requests arrive at once, so there is no rate for --ttft-target.")
+
+    def run(report: Report, requests: Trace, fleet: Deployment) -> Served:
+        sweeper.on_planned(1)
+        return serve(requests, fleet, report)
+
+    def result_for(router: RouterName, report: Report) -> RouterResult:
+        served = run(report, paged, deployment.with_router(router))
+        max_load = (
+            None if target_s is None else find_max_load(served, target_s, partial(run, report))
+        )
+        return router_result(served, price, max_load)
+
+    def remedy_by(change: Change, report: Report) -> Remedy:
+        served = run(report, paged, change.deployment)
+        service = service_of(served, find_backlogs(served), price)
+        return Remedy(**asdict(service), remedy=change.name, options=change.options)
+
+    results = list(sweeper.map(result_for, study.routers))
+    is_ailing = results[0].backlogs or (target_s is not None and results[0].ttft_p90_s > target_s)
+    changes = changes_to(deployment.with_router(study.routers[0]), paged) if is_ailing else ()
+    remedies = list(sweeper.map(remedy_by, changes))
+
+    replica, hbm_tokens = deployment.cost.replica, deployment.hbm_pages * paged.block_tokens
+    max_tokens = study.max_model_len or 1 << int(paged.kept_tokens.max() - 1).bit_length()
+    accounting = Accounting(trace, replica)
+    settings = base_settings(accounting) | replica.settings() | deployment.cost.settings()
+    settings |= deployment.settings() | {
+        "page_tokens": paged.block_tokens,
+        "ttft_target_s": target_s,
+        "gpu_price_per_hour": price,
+        "max_model_len": max_tokens,
+    }
+    warnings = [notice for notice in base_warnings(accounting) if notice.code != "prompts_only"]
+    warnings += [*deployment.cost.warnings(), *paging_notices(trace, paged)]
+    return Simulated(
+        command="simulate",
+        settings=settings,
+        warnings=[*warnings, *_rejection_notices(results[0], hbm_tokens)],
+        trace=trace.summary(),
+        model=replica.summary(),
+        results=results,
+        remedies=sorted(remedies, key=lambda remedy: remedy.ttft_p90_s),
+        allocators=compare_allocators(paged, hbm_tokens, max_tokens),
+    )
+
+
+def _rejection_notices(result: RouterResult, hbm_tokens: int) -> list[Notice]:
+    message = (
+        f"{result.rejected_requests:,} requests can never fit in {hbm_tokens:,} tokens of HBM with "
+        "their output. They are left out of every figure."
+    )
+    return [Notice("requests_rejected", message)] if result.rejected_requests else []
