@@ -9,7 +9,6 @@ from kvtune.deployment.engine_rules import VLLM_BLOCK_TOKENS
 from kvtune.native.jit import kernel
 from kvtune.native.structs import Struct
 from kvtune.policies.core.heap import Heap
-from kvtune.policies.core.interface import NONE
 from kvtune.policies.core.spans import Spans
 from kvtune.replay.pinned import PinnedBlocks
 from kvtune.traces.trace import Trace, kept_tokens
@@ -67,7 +66,8 @@ def _fit(
     for request in range(len(last_run)):
         path.set_to_path(tree, last_run[request])
         pinned.add(path)
-        while (first := running.lowest()) != NONE:
+        while running.size.entries:
+            first = running.lowest()
             if running.key_of(first) > request and pinned.total() + output_blocks <= room_blocks:
                 break
             running.withdraw(first)

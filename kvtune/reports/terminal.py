@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from bisect import bisect_right
+from itertools import pairwise
 from typing import TextIO
 
 from rich import box
@@ -36,7 +37,9 @@ def render_page(page: Page, stream: TextIO) -> str:
             console.print()
             if section.title:
                 console.print(plain(section.title, "bold cyan"))
-            for part in section.parts:
+            for before, part in pairwise([None, *section.parts]):
+                if isinstance(before, Table) and isinstance(part, Table):
+                    console.print()
                 console.print(_draw(part, console), soft_wrap=isinstance(part, Command))
     return "".join(line.rstrip() + "\n" for line in drawn.get().splitlines())
 

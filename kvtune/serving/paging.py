@@ -22,7 +22,7 @@ def in_pages(trace: Trace, page_tokens: int | None = None) -> Trace:
 
 def paging_notices(trace: Trace, paged: Trace) -> list[Notice]:
     if not trace.origin.has_ids:
-        message = "The trace has no block ids, so this is a server that gets no cache hits."
+        message = "With no block ids, what is simulated is a server that gets no cache hits."
         return [Notice("no_reuse_simulated", message)]
     notices = []
     if trace.output_tokens.any() and not trace.keeps_output:

@@ -41,7 +41,8 @@ class Fields:
                     raise BadRecordError(f"{show(key)} is given twice, with different values")
 
     def __contains__(self, key: str) -> bool:
-        return self.get(key) is not None
+        value = self._values.get(key)
+        return value is not None and value != ""
 
     def names(self) -> list[str]:
         return list(self._values)
@@ -59,6 +60,8 @@ class Fields:
 
     def count(self, key: str, lowest: int = 0, highest: int = MAX_REQUEST_TOKENS) -> int:
         value = self.require(key)
+        if type(value) is int and lowest <= value <= highest:
+            return value
         number = as_number(value)
         if number is None or not lowest <= number <= highest or number != int(number):
             raise BadRecordError(
@@ -104,6 +107,8 @@ def check_list_length(key: str, length: int) -> None:
 
 def as_number(value: object) -> int | Decimal | None:
     """Return the exact value of a number, quoted or not; None for all else, or an absurd size."""
+    if type(value) is int:
+        return value if abs(value) < _LARGEST_NUMBER else None
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
         value = Decimal(value)
     if isinstance(value, bool) or not isinstance(value, int | Decimal):

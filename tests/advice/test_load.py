@@ -5,11 +5,14 @@ import random
 import numpy as np
 import pytest
 
+from kvtune.advice.load import traffic_of_one_replica
 from kvtune.policies.registry import POLICIES
 from kvtune.records.choices import RouterName
 from kvtune.replay.simulation import Simulation
-from tests.support.advice import advise
-from tests.support.replays import squared_cost, tier
+from kvtune.traces.load import load_trace
+from tests.support.advice import COST, advise
+from tests.support.replays import hits, squared_cost, tier
+from tests.support.serving import served
 from tests.support.traces import branching_prompts, capacities_for, letters, trace_of
 
 
@@ -71,3 +74,13 @@ def test_the_router_decides_what_a_replica_can_reuse():
         for router in (RouterName.ROUND_ROBIN, RouterName.PREFIX)
     )
     assert (blind, aware > 0.9) == (0, True)
+
+
+@pytest.mark.parametrize("policy", ["lru", "arc", "lru:probation=0.2"])
+def test_pinned_replays_come_closer_to_the_scheduler(pytestconfig, policy):
+    trace = load_trace([pytestconfig.rootpath / "sample_traces/shared-prefix.jsonl.gz"])
+    traffic = traffic_of_one_replica(trace, COST, {"hbm": 512}, 1, RouterName.PREFIX)
+    scheduled = served(trace, (policy, 512)).requests.hit_tokens.sum() / trace.block_tokens
+    pinned = hits_with_pins(trace, traffic.ends_before, (policy, 512)).sum()
+    unpinned = sum(hits(trace, policy, 512))
+    assert abs(pinned - scheduled) < abs(unpinned - scheduled) / 2

@@ -102,7 +102,7 @@ def test_a_dash_stays_a_standard_stream(kvtune, config):
         ("capacty = '1blocks'", "unknown key 'capacty'. Did you mean 'capacity'?"),
         ("[replya]\nwarmup = 0.1", "unknown table [replya]. Did you mean 'replay'?"),
         ("[synth]\nsead = 1", "unknown key 'sead' in [synth]. Did you mean 'seed'?"),
-        ("[replay]\nseed = 1", "unknown key 'seed' in [replay]. It belongs to synth"),
+        ("[replay]\nseed = 1", "unknown key 'seed' in [replay]. It belongs to simulate"),
         ("replay = true", "a line [replay]"),
         ("zzz = 1", "--help"),
         ("config = 'other.toml'", "unknown key 'config'"),

@@ -11,6 +11,7 @@ RUNS = {
     "replay": ["chat.jsonl --policy lru,belady --capacity 50blocks"],
     "recommend": [PLAN, f"{PLAN} --ssd 900blocks --running dram=vllm-offload-arc --max-regret 0"],
     "validate": ["chat.jsonl --plan plan.json --device cpu --requests 20"],
+    "simulate": [f"{PLAN} --replicas 2 --router random --rate 900 --ttft-target 1s"],
     "ingest": ["chat.jsonl -o chat.parquet"],
     "synth": ["rag -o rag.jsonl --requests 20"],
     "list": ["policies", "models", "gpus", "formats", "workloads"],

@@ -31,7 +31,7 @@ def stored(tmp_path):
 @pytest.mark.parametrize(
     ("trace", "pages", "fleet", "causes"),
     [
-        (cycle(5, 0.1), 90, {}, set()),
+        (cycle(5, 0.2), 90, {}, set()),
         (cycle(9, 1.0), 90, {}, set()),  # no reuse is left, but the GPU keeps up
         (cycle(300, 0.1), 90, {}, {"overload"}),
         (cycle(9, 0.1), 90, {}, {"capacity"}),

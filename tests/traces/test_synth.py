@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 
 from kvtune.errors import InputError
 from kvtune.traces.load import load_trace
-from kvtune.traces.synth.conversations import SCRIPTS
-from kvtune.traces.synth.conversations import Agent
+from kvtune.traces.synth.conversations import SCRIPTS, Agent
 from kvtune.traces.synth.draws import LogNormal, Zipf, seeded_uniforms
 from kvtune.traces.synth.generate import generate
 from kvtune.traces.synth.output import write_trace

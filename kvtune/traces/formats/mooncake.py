@@ -142,6 +142,8 @@ class MooncakeReader(IdReader):
         """These share Mooncake's keys but not their meaning."""
         keys = filter(_OTHER_FORMATS.__contains__, fields.names())
         signs = [(key, _OTHER_FORMATS[key]) for key in keys if key in fields]
+        if "hash_ids" in fields:
+            signs = [sign for sign in signs if sign[1] != "openai"]  # ids beside the text win
         if isinstance(fields.get("hash_ids"), dict):
             signs.append(("hash_ids as an object", "ragpulse"))
         for sign, name in signs:
