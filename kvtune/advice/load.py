@@ -11,7 +11,7 @@ from kvtune.records.choices import RouterName
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Load
 from kvtune.serving.deployment import Batching, Deployment, vllm_plan
-from kvtune.serving.diagnosis import queued_share
+from kvtune.serving.diagnosis import LONG_WAIT_S, long_wait_share, queued_share
 from kvtune.serving.fleet import Served, fitting, serve
 from kvtune.serving.meters import PINNED
 from kvtune.serving.paging import in_pages
@@ -63,7 +63,7 @@ def traffic_of_one_replica(
         input_share_ratio=share(own.input_tokens.sum(), trace.input_tokens.sum()),
         pinned_hbm_ratio=served.mean_level(PINNED) / pages["hbm"],
         ttft_p90_s=served.ttft_s(0.9),
-        overloaded=queued_share(served) > _MOST_QUEUED_SHARE,
+        overloaded=max(queued_share(served), long_wait_share(served)) > _MOST_QUEUED_SHARE,
     )
     warnings += [_overload_notice(served, load)] if load.overloaded else []
     admitted = np.append(np.flatnonzero(fits[is_own]), len(own))
@@ -84,7 +84,8 @@ def _overload_notice(served: Served, load: Load) -> Notice:
     return Notice(
         "overloaded",
         f"This load is more than {fleet} can serve with default policies: a queue stands for "
-        f"{queued_share(served):.0%} of the run, and p90 TTFT is "
+        f"{queued_share(served):.0%} of the run, {long_wait_share(served):.0%} of requests wait "
+        f"{format_duration(LONG_WAIT_S)} or more, and p90 TTFT is "
         f"{format_duration(load.ttft_p90_s)}. Times here leave out queueing. If the trace is a "
         "fleet's, give its --replicas; `kvtune simulate` ranks remedies.",
     )

@@ -24,7 +24,7 @@ def find_max_load(
         return serve(paced, served.deployment).ttft_s(TARGET_QUANTILE) <= target_s
 
     def found(doublings: float, is_lower_bound: bool = False) -> MaxLoad:
-        requests_per_s = len(trace) / float(trace.arrival_s[-1])
+        requests_per_s = int(served.was_served.sum()) / float(trace.arrival_s[-1])
         return MaxLoad(2**doublings, 2**doublings * requests_per_s, is_lower_bound)
 
     meets_as_is = served.ttft_s(TARGET_QUANTILE) <= target_s

@@ -22,6 +22,7 @@ def new_requests(trace: Trace) -> Table:
         next_waiting=np.int32,
         is_in_step=np.bool_,
         ready_s=np.float64,  # when its load from a lower tier ends
+        load_s=np.float64,  # for how long its loads have kept a link busy
         backlog_s=np.float64,  # the prefill time that the router expected of it
         replica=np.int32,  # NONE if it can never fit
         routed_hit_tokens=np.int32,  # on arrival, where it went

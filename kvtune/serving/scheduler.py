@@ -116,6 +116,7 @@ class Scheduler(Struct):
         else:
             row.admitted_s, row.hit_tokens, row.loaded_tokens = now_s, hit_tokens, loaded_tokens
             state.admitted += 1
+        row.load_s += memory.load_s()
         row.computed_tokens, row.ready_s = hit_tokens, memory.start_loads(now_s)
         # Others are admitted while it loads, so it keeps all the room that it was tested for.
         pages = tested_pages if row.ready_s > now_s else chunk_pages

@@ -10,12 +10,12 @@ from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.caveats import base_settings, base_warnings
 from kvtune.errors import InputError
 from kvtune.records.choices import RouterName
-from kvtune.records.common import Notice
 from kvtune.records.simulation import Remedy, RouterResult, Simulated
 from kvtune.replay.sweep import Report, Sweeper
 from kvtune.serving.allocators import compare_allocators
+from kvtune.serving.caveats import link_notice, rejection_notices, short_trace_notices
 from kvtune.serving.deployment import Deployment
-from kvtune.serving.diagnosis import find_backlogs
+from kvtune.serving.diagnosis import find_backlogs, waits_for_loads
 from kvtune.serving.fleet import Served, serve
 from kvtune.serving.max_load import find_max_load
 from kvtune.serving.paging import paging_notices
@@ -46,19 +46,20 @@ def simulate(
         sweeper.on_planned(1)
         return serve(requests, fleet, report)
 
-    def result_for(router: RouterName, report: Report) -> RouterResult:
+    def result_for(router: RouterName, report: Report) -> tuple[RouterResult, bool]:
         served = run(report, paged, deployment.with_router(router))
         max_load = (
             None if target_s is None else find_max_load(served, target_s, partial(run, report))
         )
-        return router_result(served, price, max_load)
+        return router_result(served, price, max_load), waits_for_loads(served)
 
     def remedy_by(change: Change, report: Report) -> Remedy:
         served = run(report, paged, change.deployment)
         service = service_of(served, find_backlogs(served), price)
         return Remedy(**asdict(service), remedy=change.name, options=change.options)
 
-    results = list(sweeper.map(result_for, study.routers))
+    runs = list(sweeper.map(result_for, study.routers))
+    results = [result for result, _ in runs]
     is_ailing = results[0].backlogs or (target_s is not None and results[0].ttft_p90_s > target_s)
     changes = changes_to(deployment.with_router(study.routers[0]), paged) if is_ailing else ()
     remedies = list(sweeper.map(remedy_by, changes))
@@ -75,21 +76,16 @@ def simulate(
     }
     warnings = [notice for notice in base_warnings(accounting) if notice.code != "prompts_only"]
     warnings += [*deployment.cost.warnings(), *paging_notices(trace, paged)]
+    warnings += rejection_notices(results[0], remedies, paged, deployment.hbm_pages)
+    warnings += short_trace_notices(results, trace, target_s)
+    warnings += [link_notice(r) for r, is_link_bound in runs if is_link_bound and r.backlogs][:1]
     return Simulated(
         command="simulate",
         settings=settings,
-        warnings=[*warnings, *_rejection_notices(results[0], hbm_tokens)],
+        warnings=warnings,
         trace=trace.summary(),
         model=replica.summary(),
         results=results,
         remedies=sorted(remedies, key=lambda remedy: remedy.ttft_p90_s),
         allocators=compare_allocators(paged, hbm_tokens, max_tokens),
     )
-
-
-def _rejection_notices(result: RouterResult, hbm_tokens: int) -> list[Notice]:
-    message = (
-        f"{result.rejected_requests:,} requests can never fit in {hbm_tokens:,} tokens of HBM with "
-        "their output. They are left out of every figure."
-    )
-    return [Notice("requests_rejected", message)] if result.rejected_requests else []

@@ -67,6 +67,13 @@ def test_replicas_split_the_load_that_one_cannot_serve():
     assert four.trace.requests == pytest.approx(50, abs=5)
 
 
+def test_a_quiet_day_does_not_hide_an_overload():
+    # Request n waits n * 0.17 s, so all but 180 of 600 wait half a minute.
+    times_s = [*(n / 10 for n in range(600)), 172_800]
+    trace = trace_of([[n] * 16 for n in range(601)], times_s=times_s, block_tokens=512)
+    assert traffic_of_one_replica(trace, COST, {"hbm": 100}, 1, RouterName.PREFIX).load.overloaded
+
+
 def test_the_router_decides_what_a_replica_can_reuse():
     trace = long_prompts(300, 13, 1.0, extra_tokens=1)
     blind, aware = (

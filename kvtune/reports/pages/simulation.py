@@ -13,7 +13,7 @@ from kvtune.reports.pages.phrases import counted, percent, trace_sentence
 from kvtune.units import format_count, format_duration
 
 _CAUSES = {
-    Cause.OVERLOAD: "there is more new work than the GPUs can do",
+    Cause.OVERLOAD: "work arrives faster than it can be served",
     Cause.ROUTING: "requests go to replicas that lack a prefix which another one has",
     Cause.PREEMPTION: "running requests outgrow HBM, and are preempted and computed again",
     Cause.PINNED: "running requests pin most of the cache, so prefixes leave before their reuse",
@@ -39,15 +39,9 @@ def simulation_page(report: Simulated) -> Page:
 
 def _answer(report: Simulated) -> str:
     first = report.results[0]
-    worst = max(first.backlogs, key=_gravity, default=None)
-    if worst is None:
-        state = "keeps up"
-    else:
-        verb = "is overloaded" if worst.cause is Cause.OVERLOAD else "thrashes"
-        state = f"{verb} for {_time_in(first, worst.cause)}: {_CAUSES[worst.cause]}"
-    answer = (
-        f"The deployment{_under(first, report)} {state}. Its p90 TTFT is "
-        f"{format_duration(first.ttft_p90_s)}, at {first.output_tokens_per_s:,.0f} output tokens/s."
+    answer = f"The deployment{_under(first, report)} {_state(first, report.trace.requests)}."
+    answer += (
+        f" Its p90 TTFT is {format_duration(first.ttft_p90_s)}, at {_rate(first)} output tokens/s."
     )
     if report.remedies and (best := report.remedies[0]).ttft_p90_s < first.ttft_p90_s:
         options, ttft = " ".join(best.options), format_duration(best.ttft_p90_s)
@@ -55,13 +49,42 @@ def _answer(report: Simulated) -> str:
     return answer
 
 
+def _state(result: RouterResult, requests: int) -> str:
+    """A run keeps up only if it has no queue, and holds back and refuses nothing."""
+    states = []
+    if result.rejected_requests:
+        states.append(f"can't fit {result.rejected_requests:,} of {requests:,} requests in HBM")
+    if result.held_requests:
+        states.append(f"delays {result.held_requests:,} of {requests:,} requests at admission")
+    if not result.backlogs:
+        return (
+            ", but otherwise ".join([" and ".join(states), "has no queue"])
+            if states
+            else "keeps up"
+        )
+    thrashing = [backlog for backlog in result.backlogs if backlog.cause is not Cause.OVERLOAD]
+    queued, run = _time_in(result.backlogs), format_duration(result.duration_s)
+    if not thrashing:
+        state = f"is overloaded for {queued} of {run}"
+    elif len(thrashing) == len(result.backlogs):
+        state = f"thrashes for {queued} of {run}"
+    else:
+        state = f"has a queue for {queued} of {run}, and thrashes for {_time_in(thrashing)} of that"
+    cause = max(result.backlogs, key=_gravity).cause
+    return ", and ".join([*states, f"{state}: {_CAUSES[cause]}"])
+
+
 def _gravity(backlog: Backlog) -> tuple[bool, float]:
     return backlog.cause is not Cause.OVERLOAD, backlog.end_s - backlog.start_s
 
 
-def _time_in(result: RouterResult, cause: Cause) -> str:
-    time_s = sum(b.end_s - b.start_s for b in result.backlogs if b.cause is cause)
-    return f"{format_duration(time_s)} of {format_duration(result.duration_s)}"
+def _time_in(backlogs: list[Backlog]) -> str:
+    return format_duration(sum(backlog.end_s - backlog.start_s for backlog in backlogs))
+
+
+def _rate(service: Service) -> str:
+    tokens_per_s = service.output_tokens_per_s
+    return f"{tokens_per_s:,.0f}" if tokens_per_s >= 10 else f"{tokens_per_s:.2g}"
 
 
 def _under(result: RouterResult, report: Simulated) -> str:
@@ -74,7 +97,7 @@ def _time(seconds: float | None) -> str:
 
 def _service_row(service: Service) -> dict[str, str]:
     row = {
-        "Output/s": f"{service.output_tokens_per_s:,.0f}",
+        "Output/s": _rate(service),
         "Hit": percent(service.token_hit_ratio),
         "TTFT p50": _time(service.ttft_p50_s),
         "p90": _time(service.ttft_p90_s),
@@ -116,7 +139,7 @@ def _backlog_parts(report: Simulated) -> list[Bullets]:
         gravest = sorted(result.backlogs, key=_gravity)[-_MOST_BACKLOGS:]
         items += [label + _backlog(b, result) for b in result.backlogs if b in gravest]
         if more := len(result.backlogs) - len(gravest):
-            items.append(f"{label}{more} shorter ones are in --json.")
+            items.append(f"{label}--json lists {more} more.")
     return [Bullets(items)] if items else []
 
 
