@@ -76,11 +76,22 @@ class TraceBuilder:
         self._tenant.append(request.tenant)
         self._request_type.append(request.request_type)
 
+    def resize_blocks(self, block_tokens: int) -> None:
+        """Choose the block size anew, which only requests without ids allow."""
+        if self.requests_without_ids < len(self):
+            raise ValueError("ids fix the block size")
+        self.block_tokens, self._table = block_tokens, ChainTable()
+        blocks = (tokens // block_tokens for tokens in self._input_tokens)
+        self._chain = array("q", map(self._unshared_chain, blocks))
+
+    def _unshared_chain(self, blocks: int) -> int:
+        return self._table.add(NO_CHAIN, 0) if blocks else NO_CHAIN
+
     def _insert(self, request: Request) -> int:
         blocks = request.input_tokens // request.block_tokens
         if request.packed_ids is None:
             self.requests_without_ids += 1
-            return self._table.add(NO_CHAIN, 0) if blocks else NO_CHAIN
+            return self._unshared_chain(blocks)
         space = (request.model, request.namespace)
         if space not in self._spaces:
             self._spaces[space] = IdSpace(self._table)
@@ -97,10 +108,16 @@ class TraceBuilder:
             raise span_error()
         input_tokens = np.asarray(self._input_tokens)[order]
         blocks = input_tokens // self.block_tokens
+        has_ids = self.requests_without_ids < len(self)
         if not blocks.any():
+            remedy = (
+                "Check --block-size, or record the trace with smaller blocks."
+                if has_ids
+                else "Check that the input lengths count the tokens of whole prompts."
+            )
             raise InputError(
                 f"no prompt of the trace fills a block of {self.block_tokens:,} tokens, so nothing "
-                "could be cached. Check --block-size, or record the trace with smaller blocks."
+                f"could be cached. The longest has {input_tokens.max():,} tokens. {remedy}"
             )
         tree, last_run = build_tree(self._table.chains(), np.asarray(self._chain)[order], blocks)
         duration_s = np.asarray(self._duration_s)[order]
@@ -121,7 +138,7 @@ class TraceBuilder:
             request_type=self._request_type.labels(order),
             tenant=tenant.codes if tenant else None,
             tenant_ids=tenant.names if tenant else (),
-            origin=replace(origin, has_ids=self.requests_without_ids < len(self)),
+            origin=replace(origin, has_ids=has_ids),
         )
 
 

@@ -15,6 +15,9 @@ from kvtune.traces.fields import BadRecordError, Fields, show
 from kvtune.traces.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES
 from kvtune.units import format_bytes
 
+# A CSV that holds such an object in a cell would double its quotes.
+INDENTED_OBJECT = re.compile(rb'^[ \t\[]*\{[ \t]*\r?\n[ \t]*"[^"\n]+"[ \t]*:', re.MULTILINE)
+
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)  # a float would round an epoch time
 _ARRAY_START = re.compile(rb"\s*\[\s*(?:[{\]]|$)")
 _BRACE_OR_QUOTE = re.compile(rb'[{}"]')
@@ -46,7 +49,9 @@ def _is_json_lines(head: bytes) -> bool:
         return False
     first, _, rest = head.strip().partition(b"\n")
     first, rest = first.rstrip(), rest.lstrip()
-    if not first.startswith(b"{") or not rest:
+    if not first.startswith(b"{"):
+        return not INDENTED_OBJECT.search(head)
+    if not rest:
         return True
     if first.endswith(b"}"):
         return not rest.startswith((b",", b"]", b"}"))

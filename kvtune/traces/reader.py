@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from kvtune.errors import InputError
 from kvtune.records.common import Notice, Settings
 from kvtune.traces.builder import TraceBuilder
-from kvtune.traces.fields import BadRecordError, Fields
+from kvtune.traces.fields import AmbiguityError, BadRecordError, Fields
 from kvtune.traces.json_records import Record
 from kvtune.traces.limits import MAX_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
@@ -71,6 +71,8 @@ class Reader(ABC):
                 self.add_record(content)
             except BadRecordError as error:
                 self.reject(error)
+            except AmbiguityError as error:
+                raise InputError(f"{self.place}: {error}") from None
         if self.entries_read == entries_before:
             self._line = 1
             self.tally("empty_files", "Some files gave no requests")
@@ -109,12 +111,11 @@ class Reader(ABC):
     def warn(self, code: str, message: str) -> None:
         self._warnings.setdefault(code, message)
 
-    def tally(self, code: str, message: str, detail: str = "") -> None:
+    def tally(self, code: str, message: str) -> None:
         """Count an oddity. Its one warning gives the count and the first place."""
         self._tallies[code] += 1
         if code not in self._warnings:
-            first = f"{self.place} ({detail})" if detail else self.place
-            self.warn(code, f"{message}: {{count}} in all, the first at {first}.")
+            self.warn(code, f"{message}: {{count}} in all, the first at {self.place}.")
 
     def tally_unsorted(self) -> None:
         self.tally("unsorted_input", "Requests were out of time order, and have been sorted")

@@ -15,13 +15,13 @@ from typing import BinaryIO, NamedTuple
 
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.traces.fields import Fields
-from kvtune.traces.json_records import Record, json_records
+from kvtune.traces.json_records import INDENTED_OBJECT, Record, json_records
 from kvtune.traces.streams import Chunks, as_file, as_utf8, decompressed, peek
 
 _HEAD_BYTES = 2**16
 _READ_BYTES = 2**18
 _SAMPLED_RECORDS = 100
-_JSON_START = re.compile(rb"\s*(?:[\[{]|\Z)")
+_JSON_START = re.compile(rb"\s*(?:\{|\[(?![A-Za-z])|\Z)")  # a CSV's title may be in brackets
 _JSON_LINE = re.compile(rb'^[ \t]*\{[ \t]*"[^"]', re.MULTILINE)  # a CSV would double the quote
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _OTHER_ARCHIVES = {
@@ -54,7 +54,11 @@ class Source:
         self.name = name
         self.head, chunks = peek(as_utf8(decompressed(chunks, name), name), _HEAD_BYTES)
         self.stream = as_file(chunks)
-        self.is_json = bool(_JSON_START.match(self.head) or _JSON_LINE.search(self.head))
+        self.is_json = bool(
+            _JSON_START.match(self.head)
+            or _JSON_LINE.search(self.head)
+            or INDENTED_OBJECT.search(self.head)
+        )
         self._sampled: list[Record] = []
         self._reopen = reopen if raw_head == self.head else None
         self._opened = ExitStack()

@@ -11,6 +11,7 @@ from kvtune.traces.options import NS_PER_UNIT
 
 NS_PER_S = NS_PER_UNIT["s"]
 ISO = "iso"
+TIME_LIKE_KEY = re.compile(r"time|arriv|^(?:t|ts|date|start)$|_(?:at|ts)$")
 
 _EXACT = Context(prec=200)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -27,6 +28,7 @@ class Clock:
         self.guessed = False  # the unit was taken from the size of the numbers
         self._given_unit = given_unit
         self._default_unit = default_unit
+        self._only_zeros = True
 
     def read_ns(self, fields: Fields, key: str) -> int:
         value = fields.require(key)
@@ -45,13 +47,18 @@ class Clock:
                 "Fix the line, or give the unit with --time-unit",
             )
         self.unit, self.guessed = unit, guessed
+        self._only_zeros = self._only_zeros and not time_ns
         return time_ns
 
     def _unit_of(self, number: int | Decimal) -> str:
         if self.unit is not None and self.unit != ISO:
+            if self._only_zeros and not self._given_unit and _epoch_unit(number):
+                raise AmbiguityError(
+                    f"the time {show(number)} looks like an epoch time, but those before it are 0, "
+                    "which may stand for a missing time. Fix those, or pass --time-unit."
+                )
             return self.unit
-        epoch_units = (unit for unit in NS_PER_UNIT if _is_recent(_to_ns(number, unit)))
-        if unit := self._given_unit or next(epoch_units, self._default_unit):
+        if unit := self._given_unit or _epoch_unit(number) or self._default_unit:
             return unit
         raise AmbiguityError(
             f"the time {show(number)} isn't an epoch time, and nothing says which unit it is in. "
@@ -79,6 +86,10 @@ def _to_ns(number: int | Decimal, unit: str) -> int:
     if isinstance(number, int):
         return number * NS_PER_UNIT[unit]
     return round(_EXACT.multiply(number, NS_PER_UNIT[unit]))
+
+
+def _epoch_unit(number: int | Decimal) -> str | None:
+    return next((unit for unit in NS_PER_UNIT if _is_recent(_to_ns(number, unit))), None)
 
 
 def _is_recent(time_ns: int) -> bool:

@@ -82,7 +82,7 @@ def test_epoch_times_lose_nothing(load, first, second, unit, gap_s, guessed):
 @pytest.mark.parametrize(
     ("times", "message"),
     [
-        ((0, 1750000000000), "span more than ten years"),
+        ((5, 1750000000000), "span more than ten years"),
         ((1750000000, 5), "line 2: .*--time-unit"),
         ((0, 10**30), "line 2: .*out of range"),
         ((0, "2025-01-02T03:04:05Z"), "line 2: .*mixes numbers and dates"),
@@ -98,7 +98,7 @@ def test_times_that_make_no_sense(load, times, message):
     ("change", "name"),
     [
         ({"chat_id": 4}, "bailian"),
-        ({"messages": []}, "openai"),
+        ({"messages": [], "hash_ids": None}, "openai"),
         ({"hash_ids": {"history": []}}, "ragpulse"),
     ],
 )

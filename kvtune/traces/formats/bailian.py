@@ -34,7 +34,7 @@ class BailianReader(IdReader):
     @staticmethod
     def recognizes(source: Source) -> bool:
         first = source.first_object
-        return first is not None and "chat_id" in first and "hash_ids" in first
+        return first is not None and "chat_id" in first and "hash_ids" in first.names()
 
     def packed_ids_of(self, fields: Fields) -> bytes:
         return self.packer.pack(fields.array("hash_ids"))

@@ -1,5 +1,6 @@
 """Mooncake JSONL, one request per line, with the dialects of aiperf, Dynamo's replay and GMI."""
 
+import math
 import re
 from collections.abc import Hashable
 
@@ -9,12 +10,13 @@ from kvtune.traces.block_ids import check_id_count, ids_fit
 from kvtune.traces.builder import Request
 from kvtune.traces.fields import BadRecordError, Fields, as_number, show
 from kvtune.traces.id_reader import IdReader
-from kvtune.traces.options import ReadOptions
+from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
+from kvtune.traces.options import NS_PER_UNIT, ReadOptions
 from kvtune.traces.retokenized import Retokenized, tokens_of_ids
 from kvtune.traces.script_times import ScriptTimes
 from kvtune.traces.session_rows import SessionPrompts
 from kvtune.traces.sources import Source
-from kvtune.traces.times import elapsed_ns
+from kvtune.traces.times import NS_PER_S, TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.trace import Trace
 
 _ALIASES = {
@@ -24,10 +26,10 @@ _ALIASES = {
     "delay": "delay_ms",
 }
 _OTHER_FORMATS = {"chat_id": "bailian", "messages": "openai", "text_input": "openai"}
-_TIME_LIKE_KEY = re.compile(r"time|arriv|^(?:t|ts|date|start)$|_(?:at|ts)$")
 _IDS_LIKE_KEY = re.compile(r"hashes|(?:block|chunk|hash)_ids")
 _GMI_BLOCK_TOKENS = 32
 _EPOCH_NS_FROM = 10**18
+_DOUBTFUL_REQUESTS_PER_S = 100
 
 
 class MooncakeReader(IdReader):
@@ -40,6 +42,9 @@ class MooncakeReader(IdReader):
         self._times = ScriptTimes(self)
         self._prompts = SessionPrompts(self, self.packer)
         self._is_gmi = False
+        self._states_block_size = False
+        self._has_fractional_times = False
+        self._earliest_ns, self._latest_ns = math.inf, -math.inf
         self._retokenized = Retokenized()
 
     @staticmethod
@@ -79,23 +84,28 @@ class MooncakeReader(IdReader):
             output_tokens=fields.count(output_key) if output_key else 0,
             block_tokens=block_tokens,
             packed_ids=None if ids is None else self.packer.pack(ids),
-            model=fields.label("model"),
+            model=fields.label("model") or fields.label("model_name"),
             conversation=conversation,
-            namespace=self.scope,  # held rows reach the builder after their file is closed
+            # Held rows reach the builder after their file is closed, so they name its scope.
+            namespace=(self.scope, fields.label("cache_salt")),
             arrival_ns=self._arrival_ns(fields, time_key, conversation),  # last: it keeps state
         )
         self._times.note(request)
         self._prompts.add(request, has_own_time=time_key is not None)
         self._retokenized.note(stated_tokens, input_tokens)
         self.synthetic |= synthetic
+        self._states_block_size |= "block_size" in fields
         if not output_key:
             self.note_missing_output()
         if time_key:
-            self.note_order(request.arrival_ns)
+            self._note_time(request.arrival_ns)
 
     def finish(self) -> Trace:
         self._retokenized.check_block_size(self)
         self._prompts.finish()
+        is_sized = self._states_block_size or self.options.block_tokens is not None
+        if not is_sized and self.builder.requests_without_ids == len(self.builder):
+            self.builder.resize_blocks(LENGTHS_ONLY_BLOCK_TOKENS)
         return super().finish()
 
     def describe(self) -> None:
@@ -103,11 +113,31 @@ class MooncakeReader(IdReader):
         self._times.describe()
         self._prompts.describe()
         self._retokenized.describe(self)
+        self._doubt_time_unit()
         if self._is_gmi and self.options.block_tokens is None:
             self.warn(
                 "block_size_guessed",
                 "Times in epoch nanoseconds and short blocks mark a GMI trace, whose block size "
                 f"is undocumented. Each id was taken as {_GMI_BLOCK_TOKENS} tokens.",
+            )
+
+    def _note_time(self, arrival_ns: int) -> None:
+        self.note_order(arrival_ns)
+        self._has_fractional_times |= arrival_ns % NS_PER_UNIT["ms"] != 0
+        self._earliest_ns = min(self._earliest_ns, arrival_ns)
+        self._latest_ns = max(self._latest_ns, arrival_ns)
+
+    def _doubt_time_unit(self) -> None:
+        """Seconds with fractions, read as milliseconds, would be a thousand times the load."""
+        is_assumed = self.options.time_unit is None and self.clock.unit == self.default_time_unit
+        if not is_assumed or not self._has_fractional_times or self._earliest_ns >= _EPOCH_NS_FROM:
+            return
+        span_s = (self._latest_ns - self._earliest_ns) / NS_PER_S
+        if 0 < span_s * _DOUBTFUL_REQUESTS_PER_S < len(self.builder):
+            self.warn(
+                "time_unit_assumed",
+                f"The timestamps were read as ms, which gives {len(self.builder) / span_s:,.0f} "
+                "requests a second. If they are seconds, pass --time-unit s.",
             )
 
     def _arrival_ns(self, fields: Fields, time_key: str | None, session: Hashable) -> int:
@@ -121,7 +151,7 @@ class MooncakeReader(IdReader):
                     "it was made from."
                 )
         for key in fields.names():
-            if _TIME_LIKE_KEY.search(key) and key in fields and not self.entries_read:
+            if TIME_LIKE_KEY.search(key) and key in fields and not self.entries_read:
                 raise BadRecordError(
                     f"timestamp is missing, and {show(key)} may be the arrival time",
                     "Rename that key, or map the keys with --column",

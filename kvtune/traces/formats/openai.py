@@ -13,14 +13,18 @@ from kvtune.traces.text.calls import Call, Chat, Message, Prompt, with_more_prom
 from kvtune.traces.text.conversations import add_conversation
 from kvtune.traces.text.reader import TextReader
 from kvtune.traces.text.values import NO_FIELDS, first_key, first_label, section
-from kvtune.traces.times import elapsed_ns
+from kvtune.traces.times import TIME_LIKE_KEY, elapsed_ns
 
 _PROMPTS = ("messages", "prompt", "prompt_token_ids")
-_TIMES = ("timestamp", "arrival_time", "created_at", "created", "created_time", "time", "ts")
+_TIMES = (
+    *("timestamp", "arrival_time", "created_at", "created", "created_time", "time", "ts"),
+    *("arrived_at", "started_at", "datetime", "@timestamp"),
+)
 _DELAYS = ("delay", "delay_ms")
 _SESSIONS = ("session_id", "conversation_id")
 _OF_ONE_CALL = ("session_id", "response", "usage", "output_length", "max_tokens")
 _GENERATING_PATHS = ("completions", "responses", "messages")
+_FIRST_FAILING_STATUS = 400
 _ONE_TOKEN = " the"  # in the approximation too
 _LONGEST_STAND_IN_TOKENS = 1_000_000
 
@@ -56,7 +60,7 @@ class OpenAiReader(TextReader):
         path = (fields.label("url") or "completions").partition("?")[0].rstrip("/")
         if "body" in fields and not path.lower().endswith(_GENERATING_PATHS):
             self.leave_out("other_calls")
-        elif fields.get("error") or response.get("error"):
+        elif _has_failed(fields) or _has_failed(response):
             self.leave_out("failed_calls")
         else:
             self._add(fields, body, section(response, "body") if "body" in response else response)
@@ -76,7 +80,7 @@ class OpenAiReader(TextReader):
             prompt,
             outcome_of(fields, response),
             delay_ns=None if delay_key is None else elapsed_ns(fields, delay_key, "ms"),
-            model=body.label("model") or fields.label("model"),
+            model=body.label("model") or first_label(fields, "model", "model_name"),
             cache_salt=cache_salt_of(body) or section(fields, "extra").label("cache_salt"),
             conversation=conversation,
             tenant=first_label(body, "user", "safety_identifier")
@@ -91,6 +95,12 @@ class OpenAiReader(TextReader):
         self.add_calls(with_more_prompts(call, others))
         if not follows:
             self._is_timed = time_key is not None
+        if not (time_key or follows) and _may_hold_time(fields, response):
+            self.tally(
+                "times_not_read",
+                "Rows have a key that may hold their time, but times were invented "
+                "(give each row a timestamp)",
+            )
         if "text_input" in fields and conversation is not None:
             self._remember(call)
 
@@ -151,6 +161,16 @@ def _body(fields: Fields) -> Fields:
     body = section(fields, "body", "request", "params")
     is_request = first_key(body, *_PROMPTS, "input")
     return body if body is not NO_FIELDS and is_request else fields
+
+
+def _has_failed(fields: Fields) -> bool:
+    statuses = (as_number(fields.get(key)) or 0 for key in ("status_code", "status"))
+    return bool(fields.get("error")) or max(statuses) >= _FIRST_FAILING_STATUS
+
+
+def _may_hold_time(fields: Fields, response: Fields) -> bool:
+    keys = filter(TIME_LIKE_KEY.search, fields.names())
+    return any(key in fields for key in keys) or bool(first_key(response, *_TIMES))
 
 
 def _may_be_prompt(value: object) -> bool:

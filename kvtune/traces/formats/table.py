@@ -78,10 +78,7 @@ class TableReader(IdReader):
         self._settle_columns(table, columns, source.name)
         self.place_unit = table.row_word
         self.start_file()
-        try:
-            self.read_records(source.name, table_records(table, columns, source.name))
-        except AmbiguityError as error:
-            raise InputError(f"{self.place}: {error}") from None
+        self.read_records(source.name, table_records(table, columns, source.name))
         if table.title_lines:
             self.warn(
                 "title_rows",
@@ -103,7 +100,8 @@ class TableReader(IdReader):
             packed_ids=packed_ids,
             model=fields.label("model"),
             conversation=None if conversation is None else (self.scope, conversation),
-            namespace=self.scope,  # held rows reach the builder after their file is closed
+            # Held rows reach the builder after their file is closed, so they name its scope.
+            namespace=(self.scope, fields.label("cache_salt")),
             duration_s=self._duration_s(fields),
             tenant=fields.label("tenant"),
             request_type=fields.label("type"),
@@ -142,6 +140,7 @@ class TableReader(IdReader):
         self._is_mooncake = chosen >= _MOONCAKE_COLUMNS and not names & _OTHER_DIALECTS
         has_ids, time_units = "block_ids" in columns, self._time_units_of(table, columns["time"])
         self._settle_duration(table, columns, file)
+        self._doubt_input_column(names, columns["input_tokens"])
         if self._time_units is None:
             self._has_ids, self._time_units, self.clock = has_ids, time_units, Clock(*time_units)
             if not has_ids:
@@ -157,6 +156,16 @@ class TableReader(IdReader):
             raise InputError(
                 f"{file}: its times aren't in the unit of the files before it. "
                 "Export them alike, or read each as a trace of its own."
+            )
+
+    def _doubt_input_column(self, names: set[str], column: Column) -> None:
+        stem, found, rest = plain(column.name).rpartition("inputtokens")
+        if found and not rest and f"{stem}cachereadinputtokens" in names:
+            self.warn(
+                "cached_tokens_apart",
+                "The table has cache_read_input_tokens beside input_tokens. If these are "
+                "Anthropic's counts, input_tokens leaves out cached tokens, and prompts are too "
+                "short. Name a column with the sum in --column input_tokens=NAME.",
             )
 
     def _time_units_of(self, table: Table, column: Column) -> tuple[str | None, str | None]:

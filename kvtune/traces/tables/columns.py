@@ -26,6 +26,7 @@ _USUAL_NAMES = {
     "type": "type request_type log_type",
     "duration": "duration latency elapsed elapsed_time",
     "block_size": "block_size",
+    "cache_salt": "cache_salt",
     "synthetic": "synthetic",
 }
 _FIELDS = [field for field in _USUAL_NAMES if field not in ("block_size", "synthetic")]

@@ -10,6 +10,7 @@ from kvtune.traces.tables.columns import plain, unknown_column, usual_field
 from kvtune.traces.tables.table import Row, Table
 
 _SAMPLED_RECORDS = 100
+_NEVER_IGNORED = ("block_ids", "model", "conversation", "tenant", "cache_salt")
 
 
 class JsonTable(Table):
@@ -40,7 +41,7 @@ class JsonTable(Table):
 
     def _refuse_late_column(self, name: str, wanted: Mapping[str, str], line: int) -> None:
         field = usual_field(name)
-        if field in ("block_ids", "model", "conversation", "tenant") and field not in wanted:
+        if field in _NEVER_IGNORED and field not in wanted:
             raise InputError(
                 f"{self._source.name}, line {line}: has {show(name)}, which the first "
                 f"{_SAMPLED_RECORDS} records lack. Pass --column {field}={name}."

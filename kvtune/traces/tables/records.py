@@ -18,7 +18,7 @@ _IS_COUNT = {
     "output_tokens": True,
     "block_size": True,
 }
-_OPTIONAL = ("model", "conversation", "tenant", "type", "duration")
+_OPTIONAL = ("model", "conversation", "tenant", "type", "duration", "cache_salt")
 _NULL_WORDS = {"null", "none", "nan", "na", "n/a", "<na>", "\\n", "-"}
 _ROWS_LOOKED_AHEAD = 200
 _IDS_LOOKED_AHEAD = 100_000

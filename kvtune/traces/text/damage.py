@@ -5,9 +5,12 @@ import re
 from kvtune.traces.fields import BadRecordError
 from kvtune.traces.text.calls import Chat, Prompt
 
-_MASK = re.compile(
-    r"\W{0,4}_{0,2}(?:redacted(?:[- _]by[- _]litellm)?|masked)_{0,2}\W{0,4}|\*{3,16}", re.IGNORECASE
+_ONE_MASK = (
+    r"[\[<(][\w -]{0,30}redacted[\w -]{0,30}[\]>)]"
+    r"|[^\w\n]{0,4}_{0,2}(?:redacted(?:[- _]by[- _]litellm)?|masked)_{0,2}[^\w\n]{0,4}|\*{3,16}"
 )
+# Each text part of a message has its own mask, and parts are joined by newlines.
+_MASK = re.compile(rf"(?:\n*+(?>{_ONE_MASK})(?:\n++|\Z))++", re.IGNORECASE)
 _CUT_BY_LITELLM = "litellm_truncated"
 _CUT_ENDINGS = ("[truncated]", "<truncated>", "(truncated)", "[TRUNCATED]")
 
