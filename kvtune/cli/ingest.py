@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from kvtune.cli.output import OutputOptions
+from kvtune.cli.output_paths import check_outputs
 from kvtune.cli.trace_options import TraceOptions
 
 
@@ -23,7 +24,7 @@ def ingest(
     from kvtune.reports.pages.listings import written_trace_page
     from kvtune.traces.store import write_store
 
-    trace.check_output("-o", path)
+    check_outputs({"-o": str(path)}, trace.traces)
     loaded = trace.load()
     write_store(loaded, path)
     written = loaded.written_to(path, "ingest")

@@ -12,22 +12,28 @@ from kvtune.cli.analyze import analyze
 from kvtune.cli.config import with_config
 from kvtune.cli.console import tell
 from kvtune.cli.groups import with_option_groups
+from kvtune.cli.help import SectionedCommand
 from kvtune.cli.ingest import ingest
 from kvtune.cli.listing import listing
+from kvtune.cli.output import with_report_files
+from kvtune.cli.output_paths import with_checked_outputs
 from kvtune.cli.recommend import recommend
 from kvtune.cli.replay import replay
+from kvtune.cli.retention import retention
 from kvtune.cli.schema import schema
 from kvtune.cli.simulate import simulate
 from kvtune.cli.synth import synth
 from kvtune.cli.validate import validate
 from kvtune.errors import KvtuneError, MissingResourceError
+from kvtune.files import standard_output
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "analyze": analyze,
-    "replay": replay,
-    "recommend": recommend,
-    "validate": validate,
-    "simulate": simulate,
+    "analyze": with_report_files(analyze),
+    "replay": with_report_files(replay),
+    "recommend": with_report_files(recommend),
+    "validate": with_report_files(validate),
+    "simulate": with_report_files(simulate),
+    "retention": with_report_files(retention),
     "ingest": ingest,
     "synth": synth,
     "list": listing,
@@ -48,7 +54,9 @@ def _add_commands() -> None:
     flat = {name: with_option_groups(command) for name, command in COMMANDS.items()}
     configurable = {name: flat[name] for name in flat if name not in _NOTHING_TO_CONFIGURE}
     for name, command in flat.items():
-        app.command(name)(with_config(name, configurable) if name in configurable else command)
+        if name in configurable:
+            command = with_checked_outputs(with_config(name, configurable))
+        app.command(name, cls=SectionedCommand)(command)
 
 
 _add_commands()
@@ -56,7 +64,8 @@ _add_commands()
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"kvtune {__version__}")
+        with standard_output() as stream:
+            print(f"kvtune {__version__}", file=stream)
         raise typer.Exit
 
 

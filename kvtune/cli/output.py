@@ -1,12 +1,20 @@
 """Where a command's result goes."""
 
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Option
 
 from kvtune.cli.console import warn
-from kvtune.files import standard_output
+from kvtune.cli.output_paths import is_job_summary, is_standard_error, is_standard_output
+from kvtune.errors import MissingResourceError
+from kvtune.files import atomic_output, standard_output
 from kvtune.records.common import Document
 from kvtune.reports.page import Page
 
@@ -25,3 +33,84 @@ class OutputOptions:
             else:
                 stream.write(render_page(page, stream))
         warn(document.warnings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(OutputOptions):
+    html: Annotated[str | None, Option(metavar="FILE", help="Also write one page with charts.")] = (
+        None
+    )
+    markdown: Annotated[
+        str | None, Option(metavar="FILE", help="Also write Markdown, for a pull request.")
+    ] = None
+    prometheus: Annotated[
+        str | None, Option(metavar="FILE", help="Also write Prometheus gauges.")
+    ] = None
+
+    def emit(self, document: Document, page: Page) -> None:
+        """A file that goes to standard output takes the place of the terminal's report."""
+        wanted = {self.markdown: _markdown, self.prometheus: _prometheus, self.html: _html}
+        renderers = {path: render for path, render in wanted.items() if path is not None}
+        if any(map(is_standard_output, renderers)):
+            warn(document.warnings)
+        else:
+            super().emit(document, page)
+        for path, render in renderers.items():
+            _write(path, render(document, page).encode(errors="backslashreplace"))
+
+
+def with_report_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` ReportOptions as its `output`."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(**given)
+
+    parameters = dict(inspect.signature(command).parameters)
+    parameters["output"] = parameters["output"].replace(annotation=ReportOptions)
+    run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    return run
+
+
+def _write(path: str, content: bytes) -> None:
+    with suppress(BrokenPipeError):  # a reader that stops early is no failure
+        if is_standard_output(path):
+            with standard_output() as stream:
+                stream.buffer.write(content)
+        elif is_standard_error(path):
+            sys.stderr.buffer.write(content)
+            sys.stderr.flush()
+        elif is_job_summary(path):
+            _append(path, content)
+        else:
+            with atomic_output(Path(path)) as file:
+                file.write(content)
+
+
+def _append(path: str, content: bytes) -> None:
+    """Other commands of the step may have written to the summary too."""
+    try:
+        with Path(path).open("ab") as file:
+            file.write(b"\n" + content if file.tell() else content)
+    except OSError as error:
+        raise MissingResourceError(
+            f"{path}: can't be written: {error.strerror}. Free some space or write elsewhere."
+        ) from error
+
+
+def _html(document: Document, page: Page) -> str:
+    from kvtune.reports.html import render_html
+
+    return render_html(document, page)
+
+
+def _markdown(document: Document, page: Page) -> str:
+    from kvtune.reports.markdown import render_markdown
+
+    return render_markdown(document, page)
+
+
+def _prometheus(document: Document, _page: Page) -> str:
+    from kvtune.reports.prometheus import render_prometheus
+
+    return render_prometheus(document)

@@ -50,7 +50,6 @@ def replay(
     policies = parsed_list("--policy", policy, PolicySpec.parse)
     capacities = parsed_list("--capacity", capacity, parse_size)
     replica = model.replica()
-    trace.check_output("--per-request", per_request)
     accounting = Accounting(trace.load(), replica)
     with _csv_writer(per_request) as on_hits, sweep.sweeper() as sweeper:
         report = compare_policies(

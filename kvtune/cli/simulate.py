@@ -79,7 +79,7 @@ def simulate(
 
     \b
     Example:
-      kvtune simulate trace.jsonl --model qwen3-32b --tp 2 --replicas 8 --router random,prefix
+      kvtune simulate trace.jsonl --model qwen3-32b --tp 2 --replicas 8
     """
     from kvtune.advice.stored_plan import recommended_plan
     from kvtune.records.recommendation import Recommendation

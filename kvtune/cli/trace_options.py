@@ -1,7 +1,6 @@
 """The options of every command that reads a trace."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -74,19 +73,6 @@ class TraceOptions(ShapingOptions):
         shape = self.shaper()
         with progress_bar("Reading") as bar:
             return shape(load_trace(self.traces, options, bar.set))
-
-    def check_output(self, flag: str, output: Path | None) -> None:
-        """Refuse a file that would replace a trace, or a `-` that would name a file."""
-        if output is None:
-            return
-        if str(output) == "-":
-            raise InputError(f"{flag} can't go to standard output. Name a file.")
-        written = output.resolve()
-        if not written.parent.is_dir():
-            raise InputError(f"{flag} {output}: its folder doesn't exist. Create it first.")
-        read = {Path(trace).resolve() for trace in self.traces}
-        if written in read or (written.parent in read and written.exists()):
-            raise InputError(f"{output}: is among the traces being read. Write to another file.")
 
 
 def _seconds(text: str) -> float:

@@ -66,7 +66,6 @@ def validate(
     options = ValidateOptions(device, clock, requests, start, repeats, layers, ssd_folder)
     if [plan, calibration, *trace.traces].count("-") > 1:
         raise InputError("only one input can be standard input. Put the other in a file.")
-    trace.check_output("--write-calibration", write_calibration)
     advice = read_stored(plan, Recommendation, "--plan")
     cost = planned_cost = cost_model_of(advice, model)
     if calibration is not None:

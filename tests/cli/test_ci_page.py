@@ -81,6 +81,5 @@ def test_the_job_fails_with_a_full_report_when_traffic_stops_repeating(shell, le
     shell(write_baseline)
     letters("ABCDEFGH", "traces/day.jsonl")
     shell(job_steps()["Check the gates"], code=1)
-    shell(job_steps()["Summarize"])
     assert shell(failed_gates).split() == [gate for gate in GATES if gate != "max_regret"]
     assert Path("summary.md").read_text().count("- FAILED: ") == 3

@@ -56,6 +56,7 @@ def test_an_ingested_trace_gives_the_same_report(kvtune, tmp_path):
         "analyze",
         "replay --policy lru,s3fifo:small=0.05:ghost=2,belady --capacity 1Mtokens --hit-rule any",
         f"recommend {TIGHT} --ssd 1TiB",
+        f"simulate {TIGHT} --gpu-price 2.5 --ttft-target 1s --replicas 2 --router prefix-approx",
     ],
 )
 @pytest.mark.parametrize("prompts", ["A", "AB", "ABAB"])
@@ -70,7 +71,10 @@ def test_reports_fit_80_columns_even_on_tiny_traces(kvtune, letters, command, pr
     [("policies", "s3fifo"), ("models", "deepseek-v3"), ("gpus", "mi300x"), ("formats", "weka")],
 )
 def test_list(kvtune, kind, name):
-    assert name in kvtune("list", kind).out
+    text = kvtune("list", kind).out
+    assert name in text
+    assert text.startswith("kvtune knows ")
+    assert max(map(len, text.splitlines())) <= 80
     assert name in [item["name"] for item in kvtune("list", kind, "--json").document["items"]]
 
 

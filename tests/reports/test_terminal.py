@@ -35,3 +35,12 @@ def test_a_command_in_several_lines_pastes_as_one():
     script = "printf '%s\\0' " + "\n".join(command(argv).lines)
     *words, config, _ = subprocess.check_output(["sh", "-c", script], text=True).split("\0")
     assert (words, json.loads(config)) == (argv[:3], {"a": {"b": "it's"}})
+
+
+def test_no_color_turns_off_colour_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[1;36mtitle" in drawn()
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b[1mtitle" in drawn()

@@ -1,0 +1,92 @@
+"""Draws a page as GitHub Flavored Markdown, for a pull request or a job summary."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from kvtune.records.common import Document
+from kvtune.reports.page import Bullets, Chart, Command, Page, Part, Table
+from kvtune.reports.plain_text import visible
+from kvtune.reports.text_chart import draw_chart
+
+_CHART_COLUMNS = 76
+# Markup, and what GitHub turns into a link, a mention, an emoji or a formula. A backslash doesn't
+# stop a mention or a bare link, so such a word goes in a code span.
+_ACTIVE = re.compile(r"[\\`*_~\[\]<>&|@#$!]|://|:\S+:|www\.|GH-\d", re.IGNORECASE)
+_WORD = re.compile(r"(\S+?)([.,;]?)(?=\s|$)")
+_LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+]))")
+
+
+def render_markdown(document: Document, page: Page) -> str:
+    blocks = [f"## kvtune {document.command}", f"**{_inline(page.answer)}**"]
+    if document.warnings:
+        blocks += ["### Warnings", _bullets(warning.message for warning in document.warnings)]
+    for index, section in enumerate(page.sections):
+        if section.title:
+            blocks.append(f"### {_inline(section.title)}")
+        elif index or document.warnings:
+            blocks.append("---")  # or it would read as part of the section above
+        blocks += map(_draw, section.parts)
+    return "\n\n".join(filter(None, [*blocks, *_assumptions(document)])) + "\n"
+
+
+def _assumptions(document: Document) -> list[str]:
+    settings = {"kvtune_version": document.kvtune_version} | document.settings
+    rows = [
+        (key, value if isinstance(value, str) else json.dumps(value, default=str))
+        for key, value in settings.items()
+        if value is not None
+    ]
+    table = _table(Table(("Setting", "Value"), rows, text_columns=2))
+    return ["<details>\n<summary>Assumptions</summary>", table, "</details>"]
+
+
+def _draw(part: Part) -> str:
+    match part:
+        case Table():
+            return _table(part)
+        case Bullets():
+            return _bullets(part.items)
+        case Chart():
+            return _fenced("text", draw_chart(part, _CHART_COLUMNS).plain.splitlines())
+        case Command():
+            return _fenced("sh", part.lines)
+        case _:
+            return _paragraph(part)
+
+
+def _table(table: Table) -> str:
+    rule = ["---" if column < table.text_columns else "--:" for column in range(len(table.header))]
+    header, *rows = (
+        [_inline(cell).replace("|", "\\|") for cell in row] for row in (table.header, *table.rows)
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_paragraph(item)}" for item in items)
+
+
+def _paragraph(text: str) -> str:
+    return _LIST_OR_RULE.sub(r"\1\\", _inline(text), count=1)
+
+
+def _inline(text: str) -> str:
+    return _WORD.sub(lambda found: _word(found[1]) + found[2], visible(text).strip())
+
+
+def _word(word: str) -> str:
+    if not _ACTIVE.search(word):
+        return word
+    fence, gap = _fence_for(word, shortest=1), " " * ("`" in word)
+    return f"{fence}{gap}{word}{gap}{fence}"
+
+
+def _fenced(language: str, lines: Sequence[str]) -> str:
+    text = "\n".join(visible(line).rstrip() for line in lines)
+    fence = _fence_for(text, shortest=3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _fence_for(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
