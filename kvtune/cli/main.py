@@ -56,7 +56,8 @@ def _add_commands() -> None:
     for name, command in flat.items():
         if name in configurable:
             command = with_checked_outputs(with_config(name, configurable))
-        app.command(name, cls=SectionedCommand)(command)
+        summary = (command.__doc__ or "").partition("\n")[0]  # whole, where typer would cut it
+        app.command(name, cls=SectionedCommand, short_help=summary)(command)
 
 
 _add_commands()

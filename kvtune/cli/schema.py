@@ -15,6 +15,7 @@ DOCUMENTS = {
     "recommend": "recommendation:Recommendation",
     "validate": "validation:Validation",
     "simulate": "simulation:Simulated",
+    "retention": "retention:Retention",
     "ingest": "listings:WrittenTrace",
     "synth": "listings:WrittenTrace",
     "list": "listings:Listing",

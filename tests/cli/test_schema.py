@@ -4,6 +4,7 @@ from jsonschema import Draft202012Validator
 from kvtune.cli.groups import with_option_groups
 from kvtune.cli.main import COMMANDS
 from kvtune.cli.schema import DOCUMENTS
+from tests.support.tiny_model import save_tiny_model
 
 PLAN = "chat.jsonl --model llama-3.1-8b --hbm 100blocks --dram 200blocks"
 RUNS = {
@@ -12,6 +13,7 @@ RUNS = {
     "recommend": [PLAN, f"{PLAN} --ssd 900blocks --running dram=vllm-offload-arc --max-regret 0"],
     "validate": ["chat.jsonl --plan plan.json --device cpu --requests 20"],
     "simulate": [f"{PLAN} --replicas 2 --router random --rate 900 --ttft-target 1s"],
+    "retention": ["--model tiny --method h2o+int4,fp8 --tokens 1000 --recall-prompts 1"],
     "ingest": ["chat.jsonl -o chat.parquet"],
     "synth": ["rag -o rag.jsonl --requests 20"],
     "list": ["policies", "models", "gpus", "formats", "workloads"],
@@ -41,6 +43,8 @@ def test_real_output_fits_its_schema(kvtune, tmp_path, monkeypatch, command, opt
     kvtune("synth chat -o chat.jsonl --requests 200 --block-size 256")
     if "plan.json" in options:
         (tmp_path / "plan.json").write_text(kvtune("recommend", PLAN, "--json").out)
+    if command == "retention":
+        save_tiny_model(tmp_path / "tiny")
     schema = kvtune("schema", command).document
     Draft202012Validator.check_schema(schema)
     assert schema["description"]

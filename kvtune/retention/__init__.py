@@ -1,0 +1,1 @@
+"""Token eviction and KV quantization on a real model: what `retention` runs."""
