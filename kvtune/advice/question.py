@@ -12,6 +12,8 @@ from kvtune.records.choices import EngineName, HitRule, Objective, RouterName
 from kvtune.records.common import Settings
 from kvtune.units import Size
 
+MOST_REPLICAS = 1024
+
 
 @dataclass(frozen=True)
 class Question:
@@ -37,6 +39,8 @@ class Question:
                 f"{self.engine} stops at a prompt's first miss. "
                 "For --hit-rule any, add --engine any."
             )
+        if not 1 <= self.replicas <= MOST_REPLICAS:
+            raise InputError(f"--replicas is {self.replicas}. Give 1 to {MOST_REPLICAS:,}.")
         if self.ignore_load and self.replicas > 1:
             raise InputError("a router needs the load that --ignore-load leaves out. Drop one.")
         for tier in self.running:

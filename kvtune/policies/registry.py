@@ -1,6 +1,7 @@
 """Every policy by name. A policy's module is imported only when it is asked for."""
 
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 
 from kvtune.deployment.engine_rules import LMCACHE, SGLANG, VLLM_HBM, VLLM_OFFLOAD, EngineRules
 
@@ -9,7 +10,7 @@ _PLAIN = EngineRules()
 
 @dataclass(frozen=True)
 class PolicyInfo:
-    """`source` is the class, as `module:Class` within this package."""
+    """`source` is `module:Class` within this package, or an outside policy's `module:function`."""
 
     name: str
     source: str
@@ -19,6 +20,7 @@ class PolicyInfo:
     fills_capacity: bool = True  # evicts only when it is full
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
     rules: EngineRules = _PLAIN
+    is_outside: bool = False
 
 
 _POLICIES = (
@@ -106,4 +108,14 @@ _POLICIES = (
     ),
 )
 
-POLICIES = {policy.name: policy for policy in _POLICIES}
+
+def _with_outside_policies(policies: dict[str, PolicyInfo]) -> dict[str, PolicyInfo]:
+    """An entry point whose name is taken gets its module's name in front."""
+    for entry in sorted(entry_points(group="kvtune.policies"), key=lambda entry: entry.value):
+        name = entry.name.lower()
+        name = f"{entry.module.lower()}.{name}" if name in policies else name
+        policies[name] = PolicyInfo(name, entry.value, f"From {entry.module}", is_outside=True)
+    return policies
+
+
+POLICIES = _with_outside_policies({policy.name: policy for policy in _POLICIES})

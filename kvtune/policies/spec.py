@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -45,6 +46,10 @@ def parameters_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
 
 def _builder(info: PolicyInfo) -> Callable[..., Policy]:
     """Prefer a class's own `build_variant`: it may return other classes, and isn't inherited."""
+    if info.is_outside:
+        from kvtune.policies.outside import Scored
+
+        return partial(Scored.around, info.source)
     module, _, name = info.source.partition(":")
     found: type[Policy] = getattr(import_module(f"kvtune.policies.{module}"), name)
     builder: Callable[..., Policy] = vars(found).get("build_variant", found.build)
