@@ -4,6 +4,7 @@ from kvtune.advice.trials import Trials
 from kvtune.records.choices import Placement
 from kvtune.records.common import Notice
 from kvtune.replay.plan import Plan
+from kvtune.units import GB
 
 
 def tier_warnings(trials: Trials, plan: Plan, default: Plan) -> list[Notice]:
@@ -25,8 +26,23 @@ def tier_warnings(trials: Trials, plan: Plan, default: Plan) -> list[Notice]:
     for level, name in enumerate(default.names):
         if level and (gain := trials.gain(default.without(level), over=default)) > 0:
             message = (
-                f"Loading from {name.upper()} is slower than recomputing: "
-                f"go without it, and save {gain:.1%} of the default's prefill time."
+                f"Loading from {name.upper()} at {_rate(trials.cost.links[name].bytes_per_s)} is "
+                f"slower than recomputing: go without it, and save {gain:.1%} of the default's "
+                f"prefill time.{_break_even(trials, default) if name == 'ssd' else ''}"
             )
             warnings.append(Notice("tier_too_slow", message))
     return warnings
+
+
+def _break_even(trials: Trials, default: Plan) -> str:
+    """The SSD bandwidth at which its loads would take as long as the compute that they save."""
+    load_s, link = trials[default].result.tiers[-1].load_time_s, trials.cost.links["ssd"]
+    saved_s = trials.time_s(default.without(-1)) - (trials.time_s(default) - load_s)
+    if saved_s <= 0:
+        return ""
+    needed = _rate(link.bytes_per_s * load_s / saved_s)
+    return f" It would pay from about {needed} a replica: give your drives' --ssd-bandwidth."
+
+
+def _rate(bytes_per_s: float) -> str:
+    return f"{bytes_per_s / GB:.3g} GB/s"

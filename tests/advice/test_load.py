@@ -91,3 +91,13 @@ def test_pinned_replays_come_closer_to_the_scheduler(pytestconfig, policy):
     pinned = hits_with_pins(trace, traffic.ends_before, (policy, 512)).sum()
     unpinned = sum(hits(trace, policy, 512))
     assert abs(pinned - scheduled) < abs(unpinned - scheduled) / 2
+
+
+def test_a_slow_ssd_is_told_the_bandwidth_at_which_it_would_pay():
+    # 8,192 tokens are 1.07 GB, and take 0.267 s to compute.
+    trace = long_prompts(40, 10, 2.0, extra_tokens=1)
+    cost = COST.overridden(ssd_bytes_per_s=1e9)
+    advice = advise(trace, "vllm", cost, hbm="20blocks", ssd="500blocks")
+    (warning,) = (warning for warning in advice.warnings if warning.code == "tier_too_slow")
+    assert "at 1 GB/s" in warning.message
+    assert "from about 4.0" in warning.message

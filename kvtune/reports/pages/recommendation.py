@@ -10,7 +10,7 @@ from kvtune.units import format_bytes, format_duration
 
 def recommendation_page(advice: Recommendation) -> Page:
     gpus = f"{advice.settings['tp']} x {advice.settings['gpu']}"
-    sections = [Section("", [_tiers(advice), *_waits(advice), *_load(advice)])]
+    sections = [Section("", [_tiers(advice), *_waits(advice), *_too_slow(advice), *_load(advice)])]
     if advice.gates:
         verdicts = [f"{'Passed' if g.passed else 'FAILED'}: {g.message}" for g in advice.gates]
         sections.append(Section("Gates", [Bullets(verdicts)]))
@@ -89,6 +89,12 @@ def _waits(advice: Recommendation) -> list[str]:
         for tier in advice.tiers
         if tier.placement is Placement.EXCLUSIVE
     ]
+
+
+def _too_slow(advice: Recommendation) -> list[str]:
+    """Why a tier that was given is missing from the table."""
+    is_dropped = len(advice.tiers) < len(advice.default.tiers)
+    return [w.message for w in advice.warnings if w.code == "tier_too_slow" and is_dropped]
 
 
 def _load(advice: Recommendation) -> list[str]:

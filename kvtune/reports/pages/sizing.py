@@ -120,8 +120,7 @@ def _day(sizing: Sizing) -> Section:
     if savings.busy_replicas > 1:
         findings.append(
             f"Prefill alone would keep {savings.busy_replicas:,.1f} replicas busy, yet these "
-            "figures are for one cache that sees every request. Before buying, size on one "
-            "replica's traffic."
+            "figures are for one. Before buying, split the traffic with more --replicas."
         )
     title = f"A day, scaled from {format_duration(sizing.duration_s)} of trace"
     return Section(title, [Bullets(findings)])
