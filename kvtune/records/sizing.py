@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from kvtune.records.common import Record
+from msgspec import field
+
+from kvtune.records.common import CacheResult, Record
 
 KNEE_SHARE = 0.9  # of the prefill time that a tier could save at any size
 
@@ -115,7 +117,10 @@ class Addition(Record, kw_only=True):
 
 
 class Sizing(Record):
-    """All simulated. Figures per day are None for a trace without duration."""
+    """All simulated. Figures per day are None for a trace without duration.
+
+    `lru_curve` is one plain LRU cache with nothing pinned, up to the size that hits every reuse.
+    """
 
     goals: SizingGoals
     duration_s: float
@@ -125,3 +130,4 @@ class Sizing(Record):
     fp8: Fp8Gain | None
     ssd_wear: SsdWear | None
     savings: Savings | None
+    lru_curve: list[CacheResult] = field(default_factory=list)

@@ -11,6 +11,7 @@ from kvtune.advice.trials import Trials
 from kvtune.analysis.lru_curve import LruCurve
 from kvtune.analysis.reuses import find_reuses
 from kvtune.records.choices import Placement
+from kvtune.records.common import CacheResult
 from kvtune.records.sizing import ReplayedSize
 from kvtune.replay.plan import Plan
 from kvtune.replay.simulation import TierSpec
@@ -18,6 +19,7 @@ from kvtune.replay.simulation import TierSpec
 WARM_UP_SHARE = 0.25  # of the requests; a cache that fills later has been seen too briefly
 LMCACHE_HELD_SHARE = 0.72  # its watermark keeps it between 64 and 80% full
 _GRID_POINTS = 96
+_SPAN_BELOW = 8  # a factor
 
 BySize = Callable[[int], float]
 
@@ -66,6 +68,16 @@ class SizeCurve:
         above = reach_blocks(down_to(plan, level - 1))
         reaches = [*(reach for reach in self._grid_blocks if reach > above), above + 1]
         return sorted({capacity_for_reach(plan, level, reach) for reach in reaches})
+
+    def points(self, plan: Plan) -> list[CacheResult]:
+        """The curve from well below the plan's first tier to the size that hits all."""
+        least_blocks = min(plan.tiers[0].capacity_blocks, self._grid_blocks[-1]) / _SPAN_BELOW
+        result = self.trials.accounting.cache_result
+        return [
+            result(blocks, self.hit_blocks(blocks), self._saved_flops(blocks))
+            for blocks in self._grid_blocks
+            if blocks >= least_blocks
+        ]
 
     def replayed(self, plan: Plan, level: int) -> ReplayedSize:
         result, blocks = self.trials[plan].result, plan.tiers[level].capacity_blocks

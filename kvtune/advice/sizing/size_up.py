@@ -57,6 +57,7 @@ def size_up(
         fp8=_fp8_gain(trials, plan, in_fp8) if in_fp8 else None,
         ssd_wear=daily.ssd_wear(trials[plan].result) if daily else None,
         savings=_savings(curve, daily, plan, default) if daily else None,
+        lru_curve=curve.points(default),
     )
 
 

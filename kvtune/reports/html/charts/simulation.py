@@ -1,0 +1,64 @@
+"""The charts of `simulate`."""
+
+from kvtune.records.simulation import Levels, RouterResult, Simulated
+from kvtune.reports.html.charts.canvas import (
+    BLUE,
+    ORANGE,
+    RATIO_AXIS,
+    Plot,
+    add_series,
+    canvas,
+    colour,
+    time_axis,
+)
+from kvtune.reports.html.charts.sources import sources_plot
+from kvtune.reports.pages.phrases import percent
+from kvtune.units import format_duration
+
+
+def simulation_charts(report: Simulated) -> list[Plot]:
+    plots = [*(_memory(report, result) for result in report.results), _queue(report)]
+    sources = {str(r.router): _sources(r) for r in report.results if r.token_hit_ratio is not None}
+    return [*plots, sources_plot(sources)] if sources else plots
+
+
+def _steps(result: RouterResult) -> list[tuple[float, Levels]]:
+    """Each entry holds until the next, and the last until the run's end."""
+    starts = [(levels.time_s, levels) for levels in result.timeline]
+    return [*starts, (result.duration_s, result.timeline[-1])]
+
+
+def _memory(report: Simulated, result: RouterResult) -> Plot:
+    hbm_tokens = report.settings["hbm_pages"] * report.settings["page_tokens"]
+    x_axis, unit_s = time_axis(result.duration_s)
+    figure = canvas(x_axis, RATIO_AXIS | {"range": [0, 1]})
+    for name, key, fill in (("Pinned", "pinned_tokens", ORANGE), ("Cached", "cached_tokens", BLUE)):
+        shares = [(time_s, getattr(levels, key) / hbm_tokens) for time_s, levels in _steps(result)]
+        points = [(t / unit_s, s, f"{percent(s)} at {format_duration(t)}") for t, s in shares]
+        add_series(
+            figure, name, points, stackgroup="hbm", line={"color": fill, "shape": "hv", "width": 1}
+        )
+    routing = f", with {result.router} routing" if len(report.results) > 1 else ""
+    caption = "Simulated, as a mean per replica. Running requests hold the pinned part."
+    return Plot(f"HBM over time{routing}", caption, figure)
+
+
+def _queue(report: Simulated) -> Plot:
+    x_axis, unit_s = time_axis(max(result.duration_s for result in report.results))
+    figure = canvas(x_axis, {"rangemode": "tozero", "title": {"text": "Requests", "standoff": 6}})
+    for index, result in enumerate(report.results):
+        for state, dash in (("waiting", "solid"), ("running", "dot")):
+            counts = [(t, getattr(levels, f"{state}_requests")) for t, levels in _steps(result)]
+            points = [(t / unit_s, n, f"{n:,.1f} at {format_duration(t)}") for t, n in counts]
+            name = f"{result.router}, {state}" if len(report.results) > 1 else state.capitalize()
+            line = {"color": colour(index), "dash": dash, "shape": "hv", "width": 1.5}
+            add_series(figure, name, points, line=line)
+    return Plot("The queue over time", "Simulated, as a mean per replica.", figure)
+
+
+def _sources(result: RouterResult) -> dict[str, float]:
+    hit_ratio = result.token_hit_ratio or 0
+    if not result.loaded_tokens:
+        return {"HBM": hit_ratio}
+    loaded_ratio = hit_ratio * result.loaded_tokens / result.hit_tokens
+    return {"HBM": hit_ratio - loaded_ratio, "DRAM or SSD": loaded_ratio}
