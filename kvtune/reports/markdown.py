@@ -14,7 +14,7 @@ _CHART_COLUMNS = 76
 # stop a mention or a bare link, so such a word goes in a code span.
 _ACTIVE = re.compile(r"[\\`*_~\[\]<>&|@#$!]|://|:\S+:|www\.|GH-\d", re.IGNORECASE)
 _WORD = re.compile(r"(\S+?)([.,;]?)(?=\s|$)")
-_LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+]))")
+_LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+](?: |$)|-[- ]*$))")
 
 
 def render_markdown(document: Document, page: Page) -> str:

@@ -1,6 +1,5 @@
 """Draws a page on a terminal, within 80 columns."""
 
-from itertools import pairwise
 from typing import TextIO
 
 from rich import box
@@ -31,7 +30,7 @@ def render_page(page: Page, stream: TextIO) -> str:
             console.print()
             if section.title:
                 console.print(plain(section.title, "bold cyan"))
-            for before, part in pairwise([None, *section.parts]):
+            for before, part in zip([None, *section.parts], section.parts, strict=False):
                 if isinstance(before, Table) and isinstance(part, Table):
                     console.print()
                 console.print(_draw(part, console), soft_wrap=isinstance(part, Command))

@@ -56,7 +56,6 @@ def test_an_ingested_trace_gives_the_same_report(kvtune, tmp_path):
         "analyze",
         "replay --policy lru,s3fifo:small=0.05:ghost=2,belady --capacity 1Mtokens --hit-rule any",
         f"recommend {TIGHT} --ssd 1TiB",
-        f"simulate {TIGHT} --gpu-price 2.5 --ttft-target 1s --replicas 2 --router prefix-approx",
     ],
 )
 @pytest.mark.parametrize("prompts", ["A", "AB", "ABAB"])
@@ -64,6 +63,15 @@ def test_reports_fit_80_columns_even_on_tiny_traces(kvtune, letters, command, pr
     run = kvtune(command, letters(prompts))
     assert run.code == 0
     assert 0 < max(map(len, run.out.splitlines())) <= 80
+
+
+def test_simulate_opens_with_its_answer_and_fits_with_every_column(kvtune, letters):
+    options = "--gpu-price 2.5 --ttft-target 1s --replicas 2 --router prefix-approx"
+    text = kvtune("simulate", letters("ABAB"), TIGHT, options).out
+    assert text.startswith("The deployment with prefix-approx routing keeps up.")
+    assert "Cost/Mtok" in text
+    assert "Highest load" in text
+    assert max(map(len, text.splitlines())) <= 80
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,12 @@ def test_help_fits_80_columns(kvtune, monkeypatch, command):
     assert [line for line in text.splitlines() if len(line) > 80] == []
 
 
+def test_no_summary_of_a_command_is_cut_short(kvtune):
+    commands = kvtune("--help").out.partition("Commands:")[2]
+    assert "diagnose thrashing." in " ".join(commands.split())
+    assert "..." not in commands
+
+
 def test_a_long_help_has_headings(kvtune):
     sections = {part.split(":")[0]: part for part in kvtune("recommend --help").out.split("\n\n")}
     assert "--engine" in sections["Options"]

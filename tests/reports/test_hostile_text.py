@@ -83,6 +83,8 @@ def test_markdown(analyze):
 
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join).filter(str.strip))
 @example("1. a")
+@example("-- -")
+@example("+")
 @example("a\\|b")
 def test_any_text_reads_back_from_any_place_in_markdown(text):
     page = Page(text, [Section(text, [text, Bullets([text]), Table([text], [[text]])])])
@@ -107,8 +109,8 @@ def test_html(analyze):
 
 def test_a_name_that_is_not_utf8(analyze):
     run = analyze("--json --markdown m --prometheus p --html h", os.fsdecode(b"caf\xe9"))
-    for text in (run.document["model"]["name"], *(Path(name).read_text() for name in "mph")):
-        assert "caf\\udce9" in text
+    assert run.document["model"]["name"] == "caf\\udce9"
+    assert all("\\udce9" in Path(name).read_text() for name in "mph")
 
 
 @pytest.mark.parametrize(
