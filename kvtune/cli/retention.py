@@ -63,7 +63,7 @@ def retention(
 
     \b
     Example:
-      kvtune retention --method sinks,h2o,int8 --budget 0.2,0.5 --max-quality-loss 0.05
+      kvtune retention --method sinks,h2o,int8 --max-quality-loss 0.05
     """
     from kvtune.deployment.gpus import load_gpu
     from kvtune.deployment.models import load_model
