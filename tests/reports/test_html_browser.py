@@ -1,5 +1,6 @@
 """The HTML reports in Chromium, from local files."""
 
+import re
 import shutil
 
 import pytest
@@ -28,36 +29,39 @@ def tab():
         browser.close()
 
 
-def test_the_charts_draw_offline_and_without_errors(tab, kvtune, letters, tmp_path):
-    charts = {"analyze": 3, "replay": 4, "recommend": 4, "simulate": 3, "retention": 1}
-    charts["validate"] = 2
-    paths = {command: tmp_path / f"{command}.html" for command in charts}
-    trace = letters("ABACBA", name="<b>&amp;.jsonl")
+@pytest.fixture
+def every_chart(kvtune, letters, tmp_path):
+    """The page of `recommend` with the other commands' charts added, as plotly is slow to load."""
+    documents = ((validation(MARKUP), validation_page), (retention(), retention_page))
+    pages = [render_html(document, page_of(document)) for document, page_of in documents]
+    trace, path = letters("ABACBA", name="<b>&amp;.jsonl"), tmp_path / "report.html"
     for command, options in {
         "analyze": "",
         "replay": "--policy lru,belady --capacity 2blocks,3blocks",
-        "recommend": "--hbm 2blocks --dram 3blocks",
         "simulate": "",
+        "recommend": "--hbm 2blocks --dram 3blocks",
     }.items():
-        finished = kvtune(command, trace, "--model llama-3.1-8b", options, "--html", paths[command])
+        finished = kvtune(command, trace, "--model llama-3.1-8b", options, "--html", path)
         assert finished.code == 0, finished.err
-    for document, page_of in ((retention(), retention_page), (validation(MARKUP), validation_page)):
-        html = render_html(document, page_of(document))
-        paths[document.command].write_text(html, encoding="utf-8")
+        pages.append(path.read_text(encoding="utf-8"))
+    host = pages.pop()
+    figures = (figure for page in pages for figure in re.findall("(?s)<figure.*?</figure>", page))
+    path.write_text(host.replace("<figure", "".join(figures) + "<figure", 1), encoding="utf-8")
+    return path.as_uri()
 
+
+def test_the_charts_draw_offline_and_without_errors(tab, every_chart):
     errors, requests = [], []
     tab.on("console", lambda message: message.type == "error" and errors.append(message.text))
     tab.on("pageerror", lambda error: errors.append(str(error)))
     tab.on("request", lambda request: requests.append(request.url))
-    for command, count in charts.items():
-        tab.goto(paths[command].as_uri())
-        assert tab.evaluate(DRAWN) == [True] * count, command
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 390, command
+    tab.goto(every_chart)
+    assert tab.evaluate(DRAWN) == [True] * (2 + 1 + 3 + 4 + 3 + 4)
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
     assert errors == []
-    fetched = [url for url in requests if not url.startswith("data:")]
-    assert fetched == [path.as_uri() for path in paths.values()]
+    assert [url for url in requests if not url.startswith("data:")] == [every_chart]
 
-    # The page of `validate` is still open. Its labels wrap at spaces.
+    # Labels wrap, and drop the spaces there.
     assert tab.locator(".ytick").first.text_content().replace(" ", "") == MARKUP.replace(" ", "")
     # Even a local image is refused, so the page's policy is in force.
     refusal = """() => new Promise(refused => {

@@ -114,12 +114,13 @@ def add_bars(
         hoverinfo="text",
         marker={"color": fill, "line": {"width": 0}},
         textangle=0,
+        insidetextfont={"color": INK},
         **style,
     )
 
 
 def add_layer(figure: go.Figure, name: str, bars: Sequence[tuple[float, str]], fill: str) -> None:
     """Bars that stack on the earlier ones. Words that don't fit show only under the pointer."""
-    inside = {"textposition": "inside", "insidetextanchor": "middle", "textfont_color": INK}
+    inside = {"textposition": "inside", "insidetextanchor": "middle"}
     add_bars(figure, name, bars, fill, **inside)
     figure.update_layout(barmode="stack", uniformtext={"mode": "hide", "minsize": 11})
