@@ -9,12 +9,9 @@ from pathlib import Path
 from statistics import fmean, median
 
 from report import print_setting, print_table, seconds, verdict
-from study import CAPACITIES_BLOCKS, MODEL
+from study import CAPACITIES_BLOCKS, MODEL, REPLICA
 
 from kvtune.analysis.accounting import Accounting
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.policies.spec import PolicySpec
 from kvtune.replay.simulation import Simulation, TierSpec
 from kvtune.traces.load import load_trace
@@ -24,7 +21,6 @@ from kvtune.traces.trace import Trace
 
 SAMPLES = Path(__file__).parents[1] / "sample_traces"
 SHARES = [percent / 100 for percent in range(1, 101)]
-REPLICA = Replica(load_model(MODEL), load_gpu("h100"))
 
 
 def replayed(trace: Trace, policy: str, capacity_blocks: int) -> tuple[float, float]:

@@ -11,12 +11,9 @@ import numpy as np
 from plugin_driver import workload_of
 from plugin_runs import Job, run_in_vllm
 from report import print_setting, print_table, progress, verdict
-from study import MODEL
+from study import MODEL, REPLICA
 
 from kvtune.analysis.accounting import Accounting
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.engines.plugin_settings import environment_for
 from kvtune.policies.spec import PolicySpec
 from kvtune.replay.simulation import Simulation, TierSpec
@@ -32,7 +29,6 @@ SETTINGS = {
     "arc, threshold 2": ("arc", 2),
     "plug-in": ("plug-in", 0),
 }
-REPLICA = Replica(load_model(MODEL), load_gpu("h100"))
 
 
 def compare(trace: Trace, python: str, hbm_blocks: int) -> None:

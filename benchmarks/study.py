@@ -25,6 +25,7 @@ from kvtune.traces.load import load_trace
 from kvtune.units import parse_size
 
 MODEL = "qwen3-coder-30b-a3b"
+REPLICA = Replica(load_model(MODEL), load_gpu("h100"))  # FLOPs are those of any GPU
 CAPACITIES_BLOCKS = {
     "conversation": (1_000, 4_000, 16_000),
     "synthetic": (1_000, 4_000, 16_000),
@@ -102,14 +103,13 @@ class Study:
 
 def replay_all(paths: dict[str, Path], policies: Iterable[str]) -> Study:
     specs = [PolicySpec.parse(policy) for policy in dict.fromkeys(policies)]
-    replica = Replica(load_model(MODEL), load_gpu("h100"))  # FLOPs are those of any GPU
     traces = {name: load_trace([path]) for name, path in paths.items()}
     results: dict[tuple[str, HitRule], list[ReplayResult]] = {}
     for name, trace in traces.items():
         sizes = [parse_size(f"{blocks}blocks") for blocks in CAPACITIES_BLOCKS[name]]
         for rule in RULES:
             progress(f"Replaying {name} under the hit rule {rule.value}")
-            replay = compare_policies(Accounting(trace, replica), specs, sizes, hit_rule=rule)
+            replay = compare_policies(Accounting(trace, REPLICA), specs, sizes, hit_rule=rule)
             for result in replay.results:
                 results.setdefault((result.policy, rule), []).append(result)
     return Study(results)

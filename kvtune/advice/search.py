@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from kvtune.advice.confidence import Judge
 from kvtune.advice.principles import Principles
 from kvtune.engines.engine import Engine
+from kvtune.engines.tiers import tiers_by_name
 from kvtune.replay.plan import Plan
 
 _MOST_ROUNDS = 2
@@ -53,10 +54,10 @@ class Search:
         return plainer if self.judge.confirms(plainer, self.default, self.min_gain) else plan
 
     def _departures(self, plan: Plan) -> int:
-        usual = dict(zip(self.default.names, self.default.tiers, strict=True))
+        usual = tiers_by_name(self.default)
         return sum(
             (tier.policy != usual[name].policy) + (tier.placement != usual[name].placement)
-            for name, tier in zip(plan.names, plan.tiers, strict=True)
+            for name, tier in tiers_by_name(plan).items()
         )
 
     def _promising_steps(self) -> list[Plan]:

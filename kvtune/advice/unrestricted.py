@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from kvtune.advice.principles import CROWDING_RATIO, GRANULARITIES, QUICK_DEMOTION
 from kvtune.advice.search import Search
 from kvtune.engines.engine import Engine
+from kvtune.engines.tiers import plan_of
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Objective, Placement
 from kvtune.records.common import Notice
@@ -19,8 +20,7 @@ _HEADROOMS = (0.01, 0.03, 0.1)
 
 class Unrestricted(Engine):
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
-        tiers = (TierSpec(PolicySpec.parse("lru"), n) for n in capacities_blocks.values())
-        return Plan(tuple(capacities_blocks), tuple(tiers))
+        return plan_of(capacities_blocks, dict.fromkeys(capacities_blocks, "lru"))
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
         """Only placements: which policies to try depends on the trace."""

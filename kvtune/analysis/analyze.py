@@ -22,8 +22,8 @@ from kvtune.records.analysis import (
     WorkingSet,
     WorkingSetSample,
 )
-from kvtune.records.common import Notice
 from kvtune.traces.lengths_only import lengths_only_warnings
+from kvtune.traces.options import no_effect_notice
 from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.units import Size
 
@@ -70,10 +70,7 @@ def analyze(
 def _lengths_only(accounting: Accounting, idle_flags: list[str]) -> Analysis:
     trace = accounting.trace
     warnings = lengths_only_warnings(base_warnings(accounting))
-    warnings += [
-        Notice("option_without_effect", f"{flag} has no effect on this input.")
-        for flag in idle_flags
-    ]
+    warnings += map(no_effect_notice, idle_flags)
     return Analysis(
         command="analyze",
         settings=base_settings(accounting) | {"capacities_blocks": [], "windows_s": []},

@@ -1,7 +1,6 @@
 """Finding a model: by preset name, by path or by Hugging Face id."""
 
 import os
-import re
 import tomllib
 from dataclasses import replace
 from importlib.resources import files
@@ -11,11 +10,11 @@ import msgspec
 
 from kvtune.deployment.config_keys import read_config
 from kvtune.deployment.hf_config import parse_config
-from kvtune.deployment.hub import CONFIG_FILE, download_config
 from kvtune.deployment.model import Model
 from kvtune.errors import InputError, unknown_name
+from kvtune.hub import HUB_ID, download
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+CONFIG_FILE = "config.json"
 
 
 def model_presets() -> list[Model]:
@@ -36,8 +35,9 @@ def _find(given: str) -> Model:
     local = os.path.expanduser(given)  # noqa: PTH111
     if os.path.exists(local) or given.lower().endswith(".json"):  # noqa: PTH110
         return _from_path(Path(local))
-    if _HUB_ID.fullmatch(given):
-        return parse_config(read_config(download_config(given), given), given)
+    if HUB_ID.fullmatch(given):
+        path = download(given, CONFIG_FILE, f"give a preset or the path of its {CONFIG_FILE}")
+        return parse_config(read_config(path, given), given)
     if "/" in given or os.sep in given:
         raise InputError(
             f"{given}: no such file or folder. Give a {CONFIG_FILE}, a folder that holds one, "

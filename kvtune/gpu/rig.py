@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from kvtune.errors import InputError, MissingResourceError
+from kvtune.gpu.attention.limits import FIRST_FP8_CAPABILITY
 from kvtune.gpu.decoder import Decoder, layer_weights
 from kvtune.gpu.lower_tiers import FileTier, HostTier, LowerTier, file_row_bytes
 from kvtune.gpu.memory import Memory, batch_pages
@@ -26,7 +27,6 @@ from kvtune.traces.tree import Int64s
 from kvtune.units import GIB, format_bytes
 
 _GPU_WORKSPACE_BYTES = 6 * GIB  # activations of a prefill chunk, and the dense reference
-_FP8_CAPABILITY = (8, 9)
 
 
 def open_device(name: str, kv_dtype: str) -> torch.device:
@@ -37,7 +37,7 @@ def open_device(name: str, kv_dtype: str) -> torch.device:
             "torch finds no GPU. Run this where there is one and torch is a CUDA build, "
             "or use --device cpu to check the hits without timing a GPU."
         )
-    if kv_dtype == "fp8" and torch.cuda.get_device_capability() < _FP8_CAPABILITY:
+    if kv_dtype == "fp8" and torch.cuda.get_device_capability() < FIRST_FP8_CAPABILITY:
         raise MissingResourceError(
             f"{torch.cuda.get_device_name()} has no fp8. Use an L40S, an H100 or a later GPU."
         )

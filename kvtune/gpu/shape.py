@@ -6,12 +6,11 @@ from fractions import Fraction
 from kvtune.deployment.model import Model
 from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
+from kvtune.gpu.attention.limits import HEAD_SIZES, SMALLEST_PAGE_TOKENS
 from kvtune.records.common import Settings
 
 _DEFAULT_LAYERS = 2
 _LONGEST_LAYER_PATTERN = 8
-_KERNEL_HEAD_SIZES = (64, 128, 256)
-_SMALLEST_PAGE_TOKENS = 16
 _TOY_PAGE_TOKENS = 4
 _KV_DTYPES = {"bf16": "bfloat16", "fp8": "float8_e4m3fn"}
 
@@ -46,15 +45,15 @@ class Shape:
 def real_shape(replica: Replica, block_tokens: int, layers: int | None) -> Shape:
     model, tp = replica.model, replica.tp
     refuse_unsupported(replica)
-    if model.head_size not in _KERNEL_HEAD_SIZES:
+    if model.head_size not in HEAD_SIZES:
         raise InputError(
             f"{model.name} has heads of size {model.head_size}, and the kernels take "
-            f"{', '.join(map(str, _KERNEL_HEAD_SIZES))}. Use --device cpu to check the hits alone."
+            f"{', '.join(map(str, HEAD_SIZES))}. Use --device cpu to check the hits alone."
         )
-    if block_tokens < _SMALLEST_PAGE_TOKENS:
+    if block_tokens < SMALLEST_PAGE_TOKENS:
         raise InputError(
             f"the trace has blocks of {block_tokens} tokens, and the kernels need pages of at "
-            f"least {_SMALLEST_PAGE_TOKENS}. Use --device cpu to check the hits alone."
+            f"least {SMALLEST_PAGE_TOKENS}. Use --device cpu to check the hits alone."
         )
     moe = model.experts if model.experts and model.experts.layers > model.mlp_layers else None
     return Shape(

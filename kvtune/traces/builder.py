@@ -12,6 +12,7 @@ from kvtune.errors import InputError
 from kvtune.traces.block_ids import ID_BYTES
 from kvtune.traces.chains import ChainTable, IdSpace
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
+from kvtune.traces.numbering import renumbered, turns_of
 from kvtune.traces.times import NS_PER_S, span_error
 from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
 from kvtune.traces.tree import NO_CHAIN, Int32s, Int64s, build_tree
@@ -153,22 +154,10 @@ class _KeyColumn:
 
     def in_order(self, order: Int64s) -> tuple[Int32s, list[Hashable]]:
         """Return the codes and their keys, numbered by first arrival and not by file order."""
-        codes = np.asarray(self._codes)[order]
-        by_arrival = np.argsort(np.unique(codes[codes != UNKNOWN], return_index=True)[1])
-        renumbered = np.full(len(by_arrival) + 1, UNKNOWN, np.int32)  # the spare keeps UNKNOWN
-        renumbered[by_arrival] = np.arange(len(by_arrival))
+        codes, old_codes = renumbered(np.asarray(self._codes)[order])
         keys = list(self._code_of)
-        return renumbered[codes], [keys[code] for code in by_arrival]
+        return codes, [keys[code] for code in old_codes]
 
     def labels(self, order: Int64s) -> Labels | None:
         codes, keys = self.in_order(order)
         return Labels(codes, tuple(map(str, keys))) if keys else None
-
-
-def turns_of(conversation: Int32s) -> Int32s:
-    order = np.argsort(conversation, kind="stable")
-    grouped = conversation[order]
-    turn = np.empty_like(conversation)
-    turn[order] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
-    turn[conversation == UNKNOWN] = UNKNOWN
-    return turn

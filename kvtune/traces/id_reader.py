@@ -22,7 +22,6 @@ class IdReader(Reader):
         self.id_scope = IdScope(options.id_scope or self.default_id_scope)
         self.scope = 0  # belongs in the key of anything that a file names, such as a session
         self._files = 0
-        self._previous_ns: int | None = None
 
     def read(self, source: Source) -> None:
         self.start_file()
@@ -30,15 +29,9 @@ class IdReader(Reader):
 
     def start_file(self) -> None:
         self._files += 1
-        self._previous_ns = None
         if self.id_scope == IdScope.FILE:
             self.scope += 1
             self.builder.start_scope()
-
-    def note_order(self, time_ns: int) -> None:
-        if self._previous_ns is not None and time_ns < self._previous_ns:
-            self.tally_unsorted()
-        self._previous_ns = time_ns
 
     def note_missing_output(self) -> None:
         self.tally("missing_output_lengths", "Requests have no output length, and were given 0")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kvtune.errors import InputError, unknown_name
 from kvtune.records.choices import IdScope, SessionRows
+from kvtune.records.common import Notice
 from kvtune.traces.formats import FORMATS
 from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_SPAN_S
 
@@ -53,3 +54,11 @@ class ReadOptions:
                 f"--session-gap {self.session_gap_s:g}s is out of range. "
                 "Give the time between the starts of two sessions, like 30s."
             )
+
+    @property
+    def session_gap_or_default_s(self) -> float:
+        return DEFAULT_SESSION_GAP_S if self.session_gap_s is None else self.session_gap_s
+
+
+def no_effect_notice(flag: str) -> Notice:
+    return Notice("option_without_effect", f"{flag} has no effect on this input.")

@@ -1,12 +1,12 @@
 """Conversations of requests that name their parent, in whatever order they were read."""
 
 from array import array
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 
+from kvtune.traces.numbering import turns_of
 from kvtune.traces.trace import UNKNOWN, Trace
 
 
@@ -28,15 +28,15 @@ class ParentLinks:
 
     def label(self, trace: Trace) -> Trace:
         conversation = np.full(len(trace), UNKNOWN, np.int32)
-        turn = conversation.copy()
         numbers: dict[Hashable, int] = {}
-        turns: Counter[int] = Counter()
         for row, read_at in enumerate(np.argsort(self._arrival_ns, kind="stable").tolist()):
             if (key := self._keys[read_at]) is not None:
-                conversation[row] = number = numbers.setdefault(self._root(key), len(numbers))
-                turn[row] = turns[number]
-                turns[number] += 1
-        return replace(trace, conversation=conversation, turn=turn) if numbers else trace
+                conversation[row] = numbers.setdefault(self._root(key), len(numbers))
+        return (
+            replace(trace, conversation=conversation, turn=turns_of(conversation))
+            if numbers
+            else trace
+        )
 
     def _root(self, key: Hashable) -> Hashable:
         path = []

@@ -34,6 +34,7 @@ class Reader(ABC):
         self._source_name = ""
         self._line = 0
         self._first_fault = ""
+        self._previous_ns: int | None = None
 
     @staticmethod
     @abstractmethod
@@ -61,7 +62,7 @@ class Reader(ABC):
         self.read_records(source.name, source.records())
 
     def read_records(self, source_name: str, records: Iterable[Record]) -> None:
-        self._source_name = source_name
+        self._source_name, self._previous_ns = source_name, None
         entries_before = self.entries_read
         for line, content in records:
             self._line = line
@@ -116,6 +117,11 @@ class Reader(ABC):
         self._tallies[code] += 1
         if code not in self._warnings:
             self.warn(code, f"{message}: {{count}} in all, the first at {self.place}.")
+
+    def note_order(self, time_ns: int) -> None:
+        if self._previous_ns is not None and time_ns < self._previous_ns:
+            self.tally_unsorted()
+        self._previous_ns = time_ns
 
     def tally_unsorted(self) -> None:
         self.tally("unsorted_input", "Requests were out of time order, and have been sorted")

@@ -4,12 +4,10 @@ from collections.abc import Hashable
 
 from kvtune.traces.builder import Request
 from kvtune.traces.fields import BadRecordError
-from kvtune.traces.options import DEFAULT_SESSION_GAP_S
 from kvtune.traces.reader import Reader
-from kvtune.traces.times import NS_PER_S
+from kvtune.traces.times import NS_PER_S, OUTPUT_TOKENS_PER_S
 
 FIRST_TOKEN_S = 0.5
-OUTPUT_TOKENS_PER_S = 50
 
 
 class ScriptTimes:
@@ -17,8 +15,7 @@ class ScriptTimes:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        gap_s = reader.options.session_gap_s
-        self._gap_s = DEFAULT_SESSION_GAP_S if gap_s is None else gap_s
+        self._gap_s = reader.options.session_gap_or_default_s
         self._ends_ns: dict[Hashable, int] = {}
         self._timed_starts = 0
         self._spaced_starts = 0

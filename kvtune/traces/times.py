@@ -11,11 +11,13 @@ from kvtune.traces.options import NS_PER_UNIT
 
 NS_PER_S = NS_PER_UNIT["s"]
 ISO = "iso"
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EARLIEST_EPOCH_NS = 10**18  # in 2001; a smaller time is taken to be relative
+OUTPUT_TOKENS_PER_S = 50  # assumed wherever arrivals are invented
 TIME_LIKE_KEY = re.compile(r"time|arriv|^(?:t|ts|date|start)$|_(?:at|ts)$")
 
 _EXACT = Context(prec=200)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_RECENT_EPOCH_NS = (10**18, 4 * 10**18)  # the years 2001 to 2096
+_LATEST_EPOCH_NS = 4 * 10**18  # in 2096
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
 
@@ -93,7 +95,7 @@ def _epoch_unit(number: int | Decimal) -> str | None:
 
 
 def _is_recent(time_ns: int) -> bool:
-    return _RECENT_EPOCH_NS[0] <= time_ns < _RECENT_EPOCH_NS[1]
+    return EARLIEST_EPOCH_NS <= time_ns < _LATEST_EPOCH_NS
 
 
 def _iso_ns(key: str, value: object) -> int:
@@ -105,5 +107,5 @@ def _iso_ns(key: str, value: object) -> int:
         moment = datetime.fromisoformat(_FRACTION.sub("", text).replace(" UTC", "Z"))
     except ValueError:
         raise problem from None
-    seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
+    seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(seconds=1)
     return seconds * NS_PER_S + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)

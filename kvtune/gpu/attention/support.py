@@ -5,10 +5,8 @@ from torch import Tensor
 from triton import knobs
 
 from kvtune.errors import InputError
-from kvtune.gpu.attention.tiles import HEAD_SIZES, card_of
-
-_SMALLEST_PAGE_TOKENS = 16
-_FIRST_FP8_CAPABILITY = (8, 9)
+from kvtune.gpu.attention.limits import FIRST_FP8_CAPABILITY, HEAD_SIZES, SMALLEST_PAGE_TOKENS
+from kvtune.gpu.attention.tiles import card_of
 
 
 def check_supported(q: Tensor, k_pages: Tensor, v_pages: Tensor, *indices: Tensor) -> None:
@@ -25,9 +23,9 @@ def _check_layout(q: Tensor, k_pages: Tensor, v_pages: Tensor) -> None:
     if head_size not in HEAD_SIZES:
         sizes = ", ".join(map(str, HEAD_SIZES))
         raise InputError(f"the kernels take heads of size {sizes}, not {head_size}.")
-    if page_tokens < _SMALLEST_PAGE_TOKENS:
+    if page_tokens < SMALLEST_PAGE_TOKENS:
         raise InputError(
-            f"the kernels take pages of at least {_SMALLEST_PAGE_TOKENS} tokens, not {page_tokens}."
+            f"the kernels take pages of at least {SMALLEST_PAGE_TOKENS} tokens, not {page_tokens}."
         )
     if q.stride(2) != 1 or k_pages.stride(3) != 1 or k_pages.stride() != v_pages.stride():
         raise InputError(
@@ -44,7 +42,7 @@ def _check_dtypes(q: Tensor, k_pages: Tensor, v_pages: Tensor) -> None:
             "the kernels take q in bfloat16 or float16, with K and V both in that type or in "
             f"float8_e4m3fn, not {q.dtype}, {k_pages.dtype} and {v_pages.dtype}."
         )
-    if is_fp8 and card_of(q.device).capability < _FIRST_FP8_CAPABILITY:
+    if is_fp8 and card_of(q.device).capability < FIRST_FP8_CAPABILITY:
         raise InputError("an fp8 KV cache needs compute capability 8.9 or later. Use bf16.")
     if q.dtype == torch.bfloat16 and knobs.runtime.interpret:
         raise InputError("Triton's interpreter multiplies bfloat16 wrongly. Use float16 there.")

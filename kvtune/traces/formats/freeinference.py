@@ -9,10 +9,10 @@ from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.fields import BadRecordError, Fields
 from kvtune.traces.id_reader import IdReader, nested
-from kvtune.traces.limits import MAX_SUBAGENT_DEPTH
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.retokenized import Retokenized, tokens_of_ids
 from kvtune.traces.sources import Source
+from kvtune.traces.subagents import check_subagent_depth, fault_in_request
 from kvtune.traces.times import NS_PER_S
 from kvtune.traces.trace import Trace
 
@@ -73,8 +73,7 @@ class FreeInferenceReader(IdReader):
             )
 
     def _calls(self, agent: Fields, depth: int) -> Iterator[_Call]:
-        if depth > MAX_SUBAGENT_DEPTH:
-            raise BadRecordError(f"sub-agents are nested more than {MAX_SUBAGENT_DEPTH} deep")
+        check_subagent_depth(depth)
         conversation = next(self._conversations)
         for number, raw in enumerate(agent.array("requests"), 1):
             try:
@@ -84,8 +83,7 @@ class FreeInferenceReader(IdReader):
                     if "subagent" in (tool := Fields(raw_tool, "a tool call")):
                         yield from self._calls(nested(tool, "subagent"), depth + 1)
             except BadRecordError as error:
-                remedy = error.remedy.replace("the line", "the session")
-                raise BadRecordError(f"request {number}: {error.cause}", remedy) from None
+                raise fault_in_request(number, error) from None
 
     def _call(self, entry: Fields, conversation: int) -> _Call:
         block_tokens = self.options.block_tokens or self.default_block_tokens

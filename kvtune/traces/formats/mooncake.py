@@ -16,7 +16,7 @@ from kvtune.traces.retokenized import Retokenized, tokens_of_ids
 from kvtune.traces.script_times import ScriptTimes
 from kvtune.traces.session_rows import SessionPrompts
 from kvtune.traces.sources import Source
-from kvtune.traces.times import NS_PER_S, TIME_LIKE_KEY, elapsed_ns
+from kvtune.traces.times import EARLIEST_EPOCH_NS, NS_PER_S, TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.trace import Trace
 
 _ALIASES = {
@@ -28,7 +28,6 @@ _ALIASES = {
 _OTHER_FORMATS = {"chat_id": "bailian", "messages": "openai", "text_input": "openai"}
 _IDS_LIKE_KEY = re.compile(r"hashes|(?:block|chunk|hash)_ids")
 _GMI_BLOCK_TOKENS = 32
-_EPOCH_NS_FROM = 10**18
 _DOUBTFUL_REQUESTS_PER_S = 100
 
 
@@ -130,7 +129,11 @@ class MooncakeReader(IdReader):
     def _doubt_time_unit(self) -> None:
         """Seconds with fractions, read as milliseconds, would be a thousand times the load."""
         is_assumed = self.options.time_unit is None and self.clock.unit == self.default_time_unit
-        if not is_assumed or not self._has_fractional_times or self._earliest_ns >= _EPOCH_NS_FROM:
+        if (
+            not is_assumed
+            or not self._has_fractional_times
+            or self._earliest_ns >= EARLIEST_EPOCH_NS
+        ):
             return
         span_s = (self._latest_ns - self._earliest_ns) / NS_PER_S
         if 0 < span_s * _DOUBTFUL_REQUESTS_PER_S < len(self.builder):
@@ -164,7 +167,7 @@ class MooncakeReader(IdReader):
         return (
             self.options.block_tokens in (None, _GMI_BLOCK_TOKENS)
             and "block_size" not in fields
-            and (as_number(fields.get("timestamp")) or 0) >= _EPOCH_NS_FROM
+            and (as_number(fields.get("timestamp")) or 0) >= EARLIEST_EPOCH_NS
             and input_tokens <= 2 * _GMI_BLOCK_TOKENS * len(fields.array("hash_ids"))
         )
 

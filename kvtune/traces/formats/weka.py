@@ -10,10 +10,10 @@ from kvtune.records.choices import IdScope
 from kvtune.traces.block_ids import IdPacker, check_id_count
 from kvtune.traces.builder import Request
 from kvtune.traces.fields import BadRecordError, Fields
-from kvtune.traces.limits import MAX_SUBAGENT_DEPTH
-from kvtune.traces.options import DEFAULT_SESSION_GAP_S, ReadOptions
+from kvtune.traces.options import ReadOptions
 from kvtune.traces.reader import Reader
 from kvtune.traces.sources import Source
+from kvtune.traces.subagents import check_subagent_depth, fault_in_request
 from kvtune.traces.times import NS_PER_S, elapsed_ns
 
 
@@ -28,8 +28,7 @@ class WekaReader(Reader):
 
     def __init__(self, name: str, options: ReadOptions) -> None:
         super().__init__(name, options)
-        gap_s = options.session_gap_s
-        self._gap_s = DEFAULT_SESSION_GAP_S if gap_s is None else gap_s
+        self._gap_s = options.session_gap_or_default_s
         self._sessions = 0
         self._sessions_in_scope = 0
         self._conversations = count()
@@ -97,8 +96,7 @@ class WekaReader(Reader):
     def _calls(
         self, session: Fields, agent: Fields, packer: IdPacker, markers_ns: tuple[int, ...]
     ) -> Iterator[_Call]:
-        if len(markers_ns) > MAX_SUBAGENT_DEPTH:
-            raise BadRecordError(f"sub-agents are nested more than {MAX_SUBAGENT_DEPTH} deep")
+        check_subagent_depth(len(markers_ns))
         block_tokens = self.block_tokens_of(session)
         conversation = next(self._conversations)
         for number, raw in enumerate(agent.array("requests"), 1):
@@ -112,8 +110,7 @@ class WekaReader(Reader):
                     request = _request(entry, packer, block_tokens, "block_size" in session)
                     yield _Call(request._replace(conversation=conversation), markers_ns, kind)
             except BadRecordError as error:
-                remedy = error.remedy.replace("the line", "the session")
-                raise BadRecordError(f"request {number}: {error.cause}", remedy) from None
+                raise fault_in_request(number, error) from None
 
     def _note_oddities(self, calls: list[_Call]) -> None:
         latest: dict[object, _Call] = {}

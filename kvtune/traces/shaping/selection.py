@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.errors import InputError
-from kvtune.traces.builder import turns_of
+from kvtune.traces.numbering import renumbered, turns_of
 from kvtune.traces.prefixes import prefixes_in, tree_of
 from kvtune.traces.shaping.rate import arrival_ns
 from kvtune.traces.times import NS_PER_S
@@ -28,8 +28,8 @@ def select(trace: Trace, mask: Mask) -> Trace:
     blocks, times_ns = trace.blocks[mask], arrival_ns(trace)[mask]
     tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[mask], blocks), blocks)
     duration_s = None if trace.duration_s is None else trace.duration_s[mask]
-    conversation, _ = _renumbered(trace.conversation, mask)
-    tenant, old_tenants = _renumbered(trace.tenant, mask)
+    conversation, _ = _kept_codes(trace.conversation, mask)
+    tenant, old_tenants = _kept_codes(trace.tenant, mask)
     return replace(
         trace,
         tree=tree,
@@ -48,20 +48,15 @@ def select(trace: Trace, mask: Mask) -> Trace:
     )
 
 
-def _renumbered(codes: Int32s | None, mask: Mask) -> tuple[Int32s | None, list[int]]:
+def _kept_codes(codes: Int32s | None, mask: Mask) -> tuple[Int32s | None, list[int]]:
     """Number the kept codes by first arrival, and list the old code of each."""
     if codes is None or (codes[mask] == UNKNOWN).all():
         return None, []
-    kept = codes[mask]
-    distinct, first_seen = np.unique(kept[kept != UNKNOWN], return_index=True)
-    old_codes = distinct[np.argsort(first_seen)]
-    new_code = np.full(distinct[-1] + 2, UNKNOWN, np.int32)  # the spare entry keeps UNKNOWN
-    new_code[old_codes] = np.arange(len(old_codes))
-    return new_code[kept], old_codes.tolist()
+    return renumbered(codes[mask])
 
 
 def _kept_labels(labels: Labels | None, mask: Mask) -> Labels | None:
     if labels is None:
         return None
-    codes, old_codes = _renumbered(labels.codes, mask)
+    codes, old_codes = _kept_codes(labels.codes, mask)
     return None if codes is None else Labels(codes, tuple(labels.names[old] for old in old_codes))

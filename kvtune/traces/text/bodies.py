@@ -1,13 +1,11 @@
 """Request and response bodies of the chat, completions, Responses and Messages APIs."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kvtune.traces.fields import BadRecordError, Fields, as_number, show
-from kvtune.traces.text.calls import Call, Chat, Outcome, Prompt, Tokens
+from kvtune.traces.text.calls import Chat, Outcome, Prompt, Tokens
 from kvtune.traces.text.messages import Transcript, generated_text
 from kvtune.traces.text.values import (
     NO_FIELDS,
@@ -105,16 +103,6 @@ def outcome_of(record: Fields, response: Fields) -> Outcome:
 def stop_reason(given: object) -> str | None:
     """Keep only known reasons: a server may put the stop text here, and stores hold no text."""
     return _STOP_REASONS.get(str(given).lower(), "other") if given else None
-
-
-def turns_of(chat: Chat, conversation: Hashable) -> Iterator[Call]:
-    """Yield the call behind each of the assistant's messages that has a prompt before it."""
-    for at, message in enumerate(chat.messages):
-        if at and message["role"] == "assistant":
-            reason = "tool_calls" if "tool_calls" in message else "stop"
-            outcome = Outcome(reply=generated_text([message]), stop_reason=reason)
-            prompt = replace(chat, messages=chat.messages[:at])
-            yield Call(prompt, outcome, conversation=conversation)
 
 
 def token_ids(ids: list[Any]) -> Tokens:

@@ -1,10 +1,12 @@
 """Readers of whole conversations, where each reply stands for a request."""
 
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from kvtune.traces.fields import Fields
-from kvtune.traces.text.bodies import cache_salt_of, turns_of
-from kvtune.traces.text.calls import Chat
+from kvtune.traces.text.bodies import cache_salt_of
+from kvtune.traces.text.calls import Call, Chat, Outcome
+from kvtune.traces.text.messages import generated_text
 from kvtune.traces.text.reader import TextReader
 from kvtune.traces.text.values import first_label
 
@@ -14,10 +16,20 @@ def add_conversation(reader: TextReader, chat: Chat, fields: Fields) -> None:
     tenant = first_label(fields, "user", "user_id")
     reader.add_calls(
         replace(call, model=model, cache_salt=cache_salt, tenant=tenant)
-        for call in turns_of(chat, conversation=len(reader.builder))
+        for call in _calls_behind_replies(chat, conversation=len(reader.builder))
     )
     roles = [message["role"] for message in chat.messages]
     if roles[:1] == ["assistant"]:
         reader.leave_out("replies_without_prompt")
     if roles[-1:] != ["assistant"]:
         reader.leave_out("unanswered_messages")
+
+
+def _calls_behind_replies(chat: Chat, conversation: Hashable) -> Iterator[Call]:
+    """Yield the call behind each of the assistant's messages that has a prompt before it."""
+    for at, message in enumerate(chat.messages):
+        if at and message["role"] == "assistant":
+            reason = "tool_calls" if "tool_calls" in message else "stop"
+            outcome = Outcome(reply=generated_text([message]), stop_reason=reason)
+            prompt = replace(chat, messages=chat.messages[:at])
+            yield Call(prompt, outcome, conversation=conversation)

@@ -3,19 +3,17 @@
 from collections.abc import Hashable
 
 from kvtune.records.common import Settings
-from kvtune.traces.options import DEFAULT_SESSION_GAP_S
 from kvtune.traces.text.calls import Call
-from kvtune.traces.times import NS_PER_S
+from kvtune.traces.times import NS_PER_S, OUTPUT_TOKENS_PER_S
 
-REPLY_TOKENS_PER_S = 50
 TURN_PAUSE_S = 20
 
 
 class Pacing:
     """Conversations start a gap apart. A turn follows the reply before it, and a pause."""
 
-    def __init__(self, session_gap_s: float | None) -> None:
-        self._gap_s = DEFAULT_SESSION_GAP_S if session_gap_s is None else session_gap_s
+    def __init__(self, session_gap_s: float) -> None:
+        self._gap_s = session_gap_s
         self._starts = 0
         self._follow_ups = 0
         self._reply_end_ns: dict[Hashable, int] = {}
@@ -32,7 +30,7 @@ class Pacing:
             arrival_ns = round(self._starts * self._gap_s * NS_PER_S) + (call.delay_ns or 0)
             self._starts += 1
         if call.conversation is not None:
-            reply_ns = output_tokens * NS_PER_S // REPLY_TOKENS_PER_S
+            reply_ns = output_tokens * NS_PER_S // OUTPUT_TOKENS_PER_S
             self._reply_end_ns[call.conversation] = arrival_ns + reply_ns
         return arrival_ns
 
@@ -41,7 +39,7 @@ class Pacing:
 
     def settings(self) -> Settings:
         starts = {"session_gap_s": self._gap_s}
-        turns = {"reply_tokens_per_s": REPLY_TOKENS_PER_S, "turn_pause_s": TURN_PAUSE_S}
+        turns = {"reply_tokens_per_s": OUTPUT_TOKENS_PER_S, "turn_pause_s": TURN_PAUSE_S}
         return {**(starts if self._starts else {}), **(turns if self._follow_ups else {})}
 
     def warning(self) -> str | None:
@@ -53,7 +51,7 @@ class Pacing:
             )
         if self._follow_ups:
             rules.append(
-                f"a turn follows the reply before it, at {REPLY_TOKENS_PER_S} tokens a second, "
+                f"a turn follows the reply before it, at {OUTPUT_TOKENS_PER_S} tokens a second, "
                 f"and then its delay or else {TURN_PAUSE_S}s"
             )
         if not rules:

@@ -12,19 +12,17 @@ from kvtune.traces.fields import BadRecordError, Fields
 from kvtune.traces.limits import MAX_REQUEST_TOKENS, MAX_SPAN_S
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.reader import Reader
-from kvtune.traces.sources import Source
 from kvtune.traces.text import damage
 from kvtune.traces.text.blocks import block_hashes
 from kvtune.traces.text.calls import Call, Chat
 from kvtune.traces.text.pacing import Pacing
-from kvtune.traces.times import ISO, NS_PER_S, Clock
+from kvtune.traces.times import EARLIEST_EPOCH_NS, ISO, NS_PER_S, Clock
 from kvtune.traces.trace import Trace
 
 if TYPE_CHECKING:
     from kvtune.traces.text.prompts import Approximation, ModelTokenizer
 
 _TOLERATED_DIFFERENCE = 0.02
-_EARLIEST_EPOCH_NS = 10**18
 _LEFT_OUT = {
     "failed_calls": "Failed calls were left out",
     "response_cache_hits": "Calls that the gateway answered from its own cache were left out",
@@ -56,12 +54,11 @@ class TextReader(Reader):
     def __init__(self, name: str, options: ReadOptions) -> None:
         super().__init__(name, options)
         self.clock = Clock(options.time_unit, self.default_time_unit)
-        self.pacing = Pacing(options.session_gap_s)
+        self.pacing = Pacing(options.session_gap_or_default_s)
         self._models: set[str] = set()
         self._left_out: dict[str, None] = {}
         self._has_text = False
         self._latest_ns: int | None = None
-        self._previous_ns: int | None = None
         self._counted_tokens = 0  # of the prompts whose length the log states
         self._logged_tokens = 0
 
@@ -74,10 +71,6 @@ class TextReader(Reader):
             self.add_calls_of(fields)
         except RecursionError:
             raise BadRecordError("the JSON is nested too deeply") from None
-
-    def read(self, source: Source) -> None:
-        self._previous_ns = None
-        super().read(source)
 
     def add_calls(self, calls: Iterable[Call]) -> None:
         """Add all of the calls or, if one is bad, none."""
@@ -136,7 +129,7 @@ class TextReader(Reader):
         self.settings["time_unit"] = self.clock.unit
         # The size of an epoch time shows its unit. That of a relative time doesn't.
         is_settled = self.options.time_unit is not None or self.clock.unit == ISO
-        if not is_settled and self._latest_ns < _EARLIEST_EPOCH_NS:
+        if not is_settled and self._latest_ns < EARLIEST_EPOCH_NS:
             self.warn(
                 "time_unit_assumed",
                 f"The times were taken to be in {self.clock.unit}. Pass --time-unit to settle it.",
@@ -190,6 +183,5 @@ class TextReader(Reader):
             self._logged_tokens += call.outcome.input_tokens
             self._counted_tokens += request.input_tokens
         if call.arrival_ns is not None:
-            if self._previous_ns is not None and call.arrival_ns < self._previous_ns:
-                self.tally_unsorted()
-            self._previous_ns = self._latest_ns = call.arrival_ns
+            self.note_order(call.arrival_ns)
+            self._latest_ns = call.arrival_ns

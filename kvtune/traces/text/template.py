@@ -2,7 +2,7 @@
 
 import json
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -12,10 +12,10 @@ from kvtune.traces.fields import BadRecordError, show
 from kvtune.traces.text.calls import Chat, Message
 from kvtune.traces.text.messages import text_with_calls
 from kvtune.traces.text.values import as_json
+from kvtune.traces.times import EPOCH
 
 # `generation` only marks the assistant's text for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _MARK = "zqmarkzq"
 _QUESTION: Message = {"role": "user", "content": "Hello"}
@@ -75,7 +75,7 @@ class ChatTemplate:
             "messages": messages,
             "tools": chat.tools,
             # The date that the server would have written, not today's.
-            "strftime_now": (_EPOCH + timedelta(microseconds=time_ns // 1000)).strftime,
+            "strftime_now": (EPOCH + timedelta(microseconds=time_ns // 1000)).strftime,
         }
         try:
             return self._template.render(variables)

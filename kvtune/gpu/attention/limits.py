@@ -1,0 +1,5 @@
+"""What the Triton kernels can run. Importing it needs neither torch nor Triton."""
+
+HEAD_SIZES = (64, 128, 256)
+SMALLEST_PAGE_TOKENS = 16
+FIRST_FP8_CAPABILITY = (8, 9)
