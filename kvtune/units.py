@@ -100,7 +100,7 @@ def parse_bytes_per_s(text: str) -> float:
 
 def format_bytes(amount: float) -> str:
     for prefix, scale in reversed(_BINARY.items()):
-        if amount >= scale:
+        if amount >= scale * 0.9996:  # whole blocks can leave 1 TiB a little short
             return f"{_three_digits(amount / scale)} {prefix.capitalize()}B"
     return f"{amount:.0f} B"
 

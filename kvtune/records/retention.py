@@ -43,6 +43,8 @@ class Choice(Record):
 
 
 class Retention(Document, kw_only=True):
+    """What lossy KV caches cost a model in quality, and the smallest that keeps it."""
+
     full: RetentionResult
     results: list[RetentionResult]
     choice: Choice | None

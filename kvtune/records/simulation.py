@@ -109,6 +109,8 @@ class AllocatorResult(Record):
 
 
 class Simulated(TraceDocument, kw_only=True):
+    """A deployment under each router, what would cure the first, and the allocators."""
+
     results: list[RouterResult]
     remedies: list[Remedy]  # best p90 TTFT first
     allocators: list[AllocatorResult]  # empty if all requests fit at once

@@ -6,6 +6,7 @@ import numpy as np
 
 from kvtune.analysis.conversations import conversation_of
 from kvtune.analysis.reuses import find_reuses
+from kvtune.analysis.shape import reuse_time_s
 from kvtune.native.jit import kernel
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.heap import Heap
@@ -16,16 +17,11 @@ from kvtune.serving.deployment import Deployment
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
 
-_COVERED_REUSE = 0.9
-
 
 def reuse_window_s(trace: Trace) -> float:
     """The time within which nine tenths of reused blocks come back: the working set's window."""
-    reuses = find_reuses(trace)
-    if not len(reuses):
-        return 0.0
-    gaps_s = trace.arrival_s[reuses.request] - trace.arrival_s[reuses.previous]
-    return float(np.quantile(gaps_s, _COVERED_REUSE, method="inverted_cdf", weights=reuses.blocks))
+    spread = reuse_time_s(trace, find_reuses(trace))
+    return spread.p90 if spread else 0.0
 
 
 def entry_times_s(trace: Trace, deployment: Deployment) -> Floats:

@@ -46,7 +46,9 @@ def compare_allocators(trace: Trace, hbm_tokens: int, max_tokens: int) -> list[A
     return results
 
 
-def _result(name: str, page_tokens: int, sums: Row, hbm_tokens: int, lost: int) -> AllocatorResult:
+def _result(
+    name: str, page_tokens: int, sums: Row, hbm_tokens: int, rejected: int
+) -> AllocatorResult:
     steps = max(float(sums.steps), 1.0)
     tokens, to_come, taken = (
         float(sums[key]) / steps / hbm_tokens for key in ("tokens", "to_come", "taken")
@@ -59,7 +61,7 @@ def _result(name: str, page_tokens: int, sums: Row, hbm_tokens: int, lost: int) 
         internal_waste_ratio=max(taken - tokens - to_come, 0.0),
         external_waste_ratio=1 - taken,
         mean_running_requests=float(sums.running) / steps,
-        rejected_requests=lost,
+        rejected_requests=rejected,
     )
 
 

@@ -31,7 +31,7 @@ class Timeline(Struct):
 
     def add(self, start_s: float, end_s: float, levels: tuple[int, int, int, int, int]) -> None:
         while end_s >= _SLICES * self.scale.slice_s:
-            self.halve()
+            self.double_slices()
         index = int(start_s / self.scale.slice_s)
         while start_s < end_s:
             until_s = min(end_s, (index + 1) * self.scale.slice_s)
@@ -39,7 +39,7 @@ class Timeline(Struct):
                 self.integrals[index, level] += levels[level] * (until_s - start_s)
             start_s, index = until_s, index + 1
 
-    def halve(self) -> None:
+    def double_slices(self) -> None:
         self.scale.slice_s *= 2
         integrals = self.integrals
         for index in range(_SLICES):

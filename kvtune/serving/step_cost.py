@@ -37,6 +37,6 @@ class StepCost(Struct):
         return float(self.attention_s[stop] - self.attention_s[start])
 
     def prefill_s(self, start: int, stop: int) -> float:
-        """The GPU time that the tokens [start, stop) of a prompt add. Also takes arrays."""
+        """The GPU time that the tokens [start, stop) of a prompt add."""
         attention_s: float = self.attention_s[stop] - self.attention_s[start]
         return (stop - start) * self.token_s + attention_s

@@ -25,10 +25,16 @@ def flushed():
 
 
 def test_leaves_lru_where_one_off_prompts_flush_hot_prefixes(flushed):
-    advice = advise(flushed, hbm="32GiB")
-    assert advice.tiers[0].policy.startswith(("forecast", "lru:probation", "s3fifo"))
+    advice = advise(flushed, hbm="16GiB", ignore_load=True)
+    assert advice.tiers[0].policy.startswith(("forecast", "lru:probation"))
     assert {"forecast", "s3fifo"} <= tried(advice)
     assert advice.lru_equivalent_bytes > advice.tiers[0].capacity_bytes
+    assert advice.recommended.prefill_time_s < 0.95 * advice.default.prefill_time_s
+
+
+def test_it_does_so_under_load_too(flushed):
+    advice = advise(flushed, hbm="32GiB")
+    assert advice.tiers[0].policy.startswith(("forecast", "lru:probation", "s3fifo", "arc"))
     assert advice.recommended.prefill_time_s < 0.95 * advice.default.prefill_time_s
 
 

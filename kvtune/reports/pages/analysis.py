@@ -72,7 +72,7 @@ def _working_set(analysis: Analysis) -> Section:
     ]
     parts: list[Part] = [Chart(times_s, peaks, format_duration, size), ""] if peaks[1:] else []
     return Section(
-        f"Working set over time: distinct blocks of the last {format_duration(charted.window_s)}",
+        f"Working set, charted for a window of {format_duration(charted.window_s)}",
         [*parts, Table(("Window", "Mean", "Peak"), rows)],
     )
 

@@ -41,7 +41,7 @@ def _ends(groups: list[list[ReplayResult]]) -> list[list[ReplayResult]]:
 
 
 def _best(results: list[ReplayResult], replay: Replay) -> str:
-    online = [result for result in results if not _is_oracle(result)]
+    online = [result for result in results if not is_oracle(result)]
     best = max(online or results, key=lambda result: result.hit_blocks)
     size = size_of(best.capacity_blocks, replay)
     thriftiest = max(online or results, key=lambda result: result.compute_saved_ratio or 0)
@@ -60,7 +60,7 @@ def _best(results: list[ReplayResult], replay: Replay) -> str:
     return f"At {size}, {verb} {percent(best.token_hit_ratio)} of input tokens."
 
 
-def _is_oracle(result: ReplayResult) -> bool:
+def is_oracle(result: ReplayResult) -> bool:
     return POLICIES[result.policy.partition(":")[0].strip().lower()].is_oracle
 
 
@@ -73,7 +73,7 @@ def _table(by_capacity: dict[int, list[ReplayResult]], replay: Replay) -> Table:
         for result in results:
             row = {
                 "Capacity": size_of(blocks, replay) if result is results[0] else "",
-                "Policy": result.policy + (" (oracle)" if _is_oracle(result) else ""),
+                "Policy": result.policy + (" (oracle)" if is_oracle(result) else ""),
                 "Tokens hit": percent(result.token_hit_ratio),
             }
             if lru:

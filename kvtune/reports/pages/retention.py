@@ -17,8 +17,8 @@ def retention_page(report: Retention) -> Page:
     results = [report.full, *(result for result in report.results if result != report.full)]
     attention = (
         f"With a full cache, the first four tokens take "
-        f"{percent(report.full.first_tokens_attention_ratio)} of all attention. Loss is the rise in "
-        "perplexity or the share of facts lost, whichever is larger."
+        f"{percent(report.full.first_tokens_attention_ratio)} of all attention. Loss is the "
+        "rise in perplexity or the share of facts lost, whichever is larger."
     )
     measured = f"Measured on {settings['model']}, {settings['text_tokens']:,} tokens"
     sections = [
@@ -38,10 +38,10 @@ def _answer(report: Retention) -> str:
     if (choice := report.choice) is None:
         return f"No method that was tried stays within {limit}."
     size = percent(choice.request_bytes / choice.full_request_bytes)
-    return f"The smallest cache within {limit} is {_label(choice)}, at {size} of the full size."
+    return f"The smallest cache within {limit} is {label_of(choice)}, at {size} of the full size."
 
 
-def _label(result: RetentionResult | Choice) -> str:
+def label_of(result: RetentionResult | Choice) -> str:
     return result.method + (f" {result.budget:.0%}" if result.budget < 1 else "")
 
 
@@ -52,7 +52,7 @@ def _perplexity(value: float) -> str:
 def _quality(results: list[RetentionResult]) -> Table:
     rows = [
         (
-            _label(result),
+            label_of(result),
             format_bytes(result.kv_bytes),
             _perplexity(result.perplexity),
             f"{result.kl_divergence_nats:.4f}",
@@ -65,12 +65,12 @@ def _quality(results: list[RetentionResult]) -> Table:
 
 
 def _by_part(results: list[RetentionResult]) -> Table:
-    rows = [(_label(r), *map(_perplexity, r.perplexity_by_part)) for r in results]
+    rows = [(label_of(r), *map(_perplexity, r.perplexity_by_part)) for r in results]
     return Table(("Method", "1st", "2nd", "3rd", "4th", "5th"), rows)
 
 
 def _recall(results: list[RetentionResult]) -> Table:
-    rows = [(_label(r), *(f"{d.recalled}/{d.asked}" for d in r.recall)) for r in results]
+    rows = [(label_of(r), *(f"{d.recalled}/{d.asked}" for d in r.recall)) for r in results]
     return Table(("Method", *(f"{depth.depth_ratio:.0%}" for depth in results[0].recall)), rows)
 
 

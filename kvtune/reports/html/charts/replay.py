@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 
 import plotly.graph_objects as go
 
-from kvtune.policies.spec import PolicySpec
 from kvtune.records.replay import Replay, ReplayResult
 from kvtune.reports.html.charts.canvas import (
     BLUE,
@@ -20,6 +19,7 @@ from kvtune.reports.html.charts.canvas import (
 )
 from kvtune.reports.html.charts.capacity import Measure, SizeScale, measures_of
 from kvtune.reports.pages.phrases import percent
+from kvtune.reports.pages.replay import is_oracle
 
 _CAPTION = "Simulated. An oracle knows the future, so no engine can run it."
 _LEGEND_LINE_PX = 10
@@ -53,11 +53,7 @@ def _ratios(replay: Replay, measure: Measure) -> Values:
 
 
 def _name(result: ReplayResult) -> str:
-    return result.policy + (" (oracle)" if _is_oracle(result) else "")
-
-
-def _is_oracle(result: ReplayResult) -> bool:
-    return PolicySpec.parse(result.policy).info.is_oracle
+    return result.policy + (" (oracle)" if is_oracle(result) else "")
 
 
 def _plot(
@@ -65,7 +61,7 @@ def _plot(
 ) -> Plot:
     scale = SizeScale.of(replay)
     capacities = sorted({result.capacity_blocks for result in replay.results})
-    oracles = {_name(result) for result in replay.results if _is_oracle(result)}
+    oracles = {_name(result) for result in replay.results if is_oracle(result)}
     caption = _CAPTION if oracles else "Simulated."
     if len(capacities) == 1:
         bars = {policy: row[capacities[0]] for policy, row in values.items()}

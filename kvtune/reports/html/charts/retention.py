@@ -2,6 +2,7 @@
 
 from kvtune.records.retention import Retention
 from kvtune.reports.html.charts.canvas import INK, Plot, label, rows_canvas
+from kvtune.reports.pages.retention import label_of
 
 _LOST_TO_RECALLED = [[0, "#f0a04b"], [0.5, "#f1ede4"], [1, "#6aaaf0"]]
 
@@ -18,7 +19,7 @@ def retention_charts(report: Retention) -> list[Plot]:
         "showgrid": False,
         "zeroline": False,
     }
-    names = [r.method + (f" {r.budget:.0%}" if r.budget < 1 else "") for r in results]
+    names = list(map(label_of, results))
     figure = rows_canvas(names, x_axis)
     figure.add_heatmap(
         z=[[d.recalled / d.asked if d.asked else None for d in r.recall] for r in results],
