@@ -38,7 +38,7 @@ class Cache(Struct):
     @classmethod
     def of(cls, policy: Policy, capacity_blocks: int) -> Self:
         entry_point = _entry_point(numba.typeof(policy)).address
-        blocks = new_row(held=np.int64, evicted=np.int64, peak=np.int64)
+        blocks = new_row(held=np.int64, admitted=np.int64, evicted=np.int64, peak=np.int64)
         return cls(entry_point, pack([policy]), capacity_blocks, blocks)
 
     def match(self, spans: Spans, cached: Spans) -> None:
@@ -59,6 +59,7 @@ class Cache(Struct):
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
         inserted = _send(self, _Call(_ADMIT, spans, 0, now, admitted))
         self.blocks.held += inserted
+        self.blocks.admitted += inserted
         self.blocks.peak = max(self.blocks.peak, self.blocks.held)
         if self.blocks.held > self.capacity_blocks:
             raise AssertionError("a policy holds more than its capacity")
