@@ -46,6 +46,17 @@ def parsed_list(flag: str, texts: list[str] | None, parse: Callable[[str], Value
     return [parsed(flag, part.strip(), parse) for text in texts or () for part in text.split(",")]
 
 
+def parsed_pairs(flag: str, texts: list[str] | None, kind: str, example: str) -> dict[str, str]:
+    """Parse a repeated NAME=VALUE option, whose names are of one `kind` and in any case."""
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not value or name.lower() in pairs:
+            raise InputError(f"{flag} {text}: give each {kind} once, like {flag} {example}.")
+        pairs[name.lower()] = value
+    return pairs
+
+
 @dataclass(frozen=True, kw_only=True)
 class TierOptions:
     hbm: Annotated[

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from kvtune.cli.gate_options import GateOptions
-from kvtune.cli.options import HitRuleOption, ServerOptions, TierOptions
+from kvtune.cli.options import HitRuleOption, ServerOptions, TierOptions, parsed_pairs
 from kvtune.cli.output import OutputOptions
 from kvtune.cli.serving_options import ReplicasOption
 from kvtune.cli.sizing_options import SizingOptions
@@ -60,7 +60,7 @@ def recommend(
         objective,
         hit_rule,
         min_gain,
-        _by_tier(running),
+        parsed_pairs("--running", running, "tier", "dram=vllm-offload-arc"),
         sizing.goals(min_gain),
         gates.limits(),
         replicas or 1,
@@ -74,15 +74,3 @@ def recommend(
     output.emit(advice, recommendation_page(advice))
     if not all(gate.passed for gate in advice.gates):
         raise Exit(1)
-
-
-def _by_tier(running: list[str] | None) -> dict[str, str]:
-    policies: dict[str, str] = {}
-    for text in running or ():
-        tier, _, policy = (part.strip() for part in text.partition("="))
-        if not policy or tier.lower() in policies:
-            raise InputError(
-                f"--running {text}: give each tier once, like --running dram=vllm-offload-arc."
-            )
-        policies[tier.lower()] = policy
-    return policies

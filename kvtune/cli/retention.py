@@ -1,13 +1,13 @@
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from kvtune.cli.console import progress_bar
+from kvtune.cli.extras import require_extra
 from kvtune.cli.options import parsed_list
 from kvtune.cli.output import OutputOptions
-from kvtune.errors import InputError, MissingResourceError
+from kvtune.errors import InputError
 from kvtune.gpu.options import Device
 from kvtune.retention.request import DEFAULT_MODEL, METHOD_NAMES, Budget, Method, Request
 
@@ -75,12 +75,7 @@ def retention(
         raise InputError(f"--max-quality-loss is {max_quality_loss:g}, but is a share, like 0.05.")
     replica = Replica(load_model(target_model), load_gpu(gpu), tp)
     hbm_bytes = replica.hbm_for_kv_bytes()
-    for package in ("torch", "transformers"):
-        if find_spec(package) is None:
-            raise MissingResourceError(
-                f"retention needs {package}. Install kvtune with its retention extra: "
-                'pip install ".[retention]" in a clone.'
-            )
+    require_extra("retention", "retention", ("torch", "transformers"))
     from kvtune.reports.pages.retention import retention_page
     from kvtune.retention.advice import Target, advise
     from kvtune.retention.measure import Experiment, read_text

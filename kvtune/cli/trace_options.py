@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from kvtune.cli.console import progress_bar
-from kvtune.cli.options import parsed_if_given
+from kvtune.cli.options import parsed_if_given, parsed_pairs
 from kvtune.cli.shaping_options import ShapingOptions
-from kvtune.errors import InputError
 from kvtune.records.choices import IdScope, SessionRows
 from kvtune.units import parse_duration_s
 
@@ -68,7 +67,7 @@ class TraceOptions(ShapingOptions):
             id_scope=self.id_scope,
             session_rows=self.session_rows,
             tokenizer=self.tokenizer,
-            columns=_by_field(self.column) if self.column else None,
+            columns=parsed_pairs("--column", self.column, "field", "time=started_at") or None,
         )
         shape = self.shaper()
         with progress_bar("Reading") as bar:
@@ -77,15 +76,3 @@ class TraceOptions(ShapingOptions):
 
 def _seconds(text: str) -> float:
     return parse_duration_s(f"{text}s" if text.replace(".", "", 1).isdecimal() else text)
-
-
-def _by_field(mappings: list[str]) -> dict[str, str]:
-    columns: dict[str, str] = {}
-    for mapping in mappings:
-        field, _, column = (part.strip() for part in mapping.partition("="))
-        if not column or field.lower() in columns:
-            raise InputError(
-                f"--column {mapping}: give each field once, like --column time=started_at."
-            )
-        columns[field.lower()] = column
-    return columns

@@ -1,13 +1,13 @@
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from kvtune.cli.console import compile_notice, progress_bar
+from kvtune.cli.extras import require_extra
 from kvtune.cli.output import OutputOptions
 from kvtune.cli.trace_options import TraceOptions
-from kvtune.errors import InputError, MissingResourceError
+from kvtune.errors import InputError
 from kvtune.files import atomic_output
 from kvtune.gpu.options import ClockKind, Device, ValidateOptions
 
@@ -70,7 +70,7 @@ def validate(
     cost = planned_cost = cost_model_of(advice, model)
     if calibration is not None:
         cost = cost.calibrated(read_stored(calibration, Calibration, "--calibration"))
-    _require_extra(device)
+    require_extra("validate", "gpu", ("torch", "triton") if device is Device.CUDA else ("torch",))
     from kvtune.gpu.validate import validate
 
     loaded = trace.load()
@@ -84,12 +84,3 @@ def validate(
             stream.write(to_json(validated.calibrate()))
     if report.verdict is Verdict.REFUTED:
         raise Exit(1)
-
-
-def _require_extra(device: Device) -> None:
-    for package in ("torch", "triton") if device is Device.CUDA else ("torch",):
-        if find_spec(package) is None:
-            raise MissingResourceError(
-                f"validate needs {package}. Install kvtune with its gpu extra: "
-                'pip install ".[gpu]" in a clone.'
-            )
