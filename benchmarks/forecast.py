@@ -12,8 +12,9 @@ from report import print_setting, print_table, seconds, verdict
 from study import CAPACITIES_BLOCKS, MODEL, REPLICA
 
 from kvtune.analysis.accounting import Accounting
+from kvtune.cache.plan import TierSpec
 from kvtune.policies.spec import PolicySpec
-from kvtune.replay.simulation import Simulation, TierSpec
+from kvtune.sim.replay import Replayer
 from kvtune.traces.load import load_trace
 from kvtune.traces.synth import WORKLOADS
 from kvtune.traces.synth.generate import generate
@@ -27,7 +28,7 @@ def replayed(trace: Trace, policy: str, capacity_blocks: int) -> tuple[float, fl
     """Return the percentage of compute saved, and the time taken."""
     accounting = Accounting(trace, REPLICA)
     spec = TierSpec(PolicySpec.parse(policy), capacity_blocks)
-    outcome = Simulation(trace, accounting.prefix_cost).run([spec])
+    outcome = Replayer(trace, accounting.prefix_cost).run([spec])
     return 100 * outcome.ledger.saved_cost.sum() / accounting.prompt_cost.sum(), outcome.elapsed_s
 
 

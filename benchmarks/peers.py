@@ -23,11 +23,12 @@ from report import mebibytes, print_setting, print_table, progress, seconds, ver
 from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.lru_curve import LruCurve
 from kvtune.analysis.reuses import find_reuses
+from kvtune.cache.plan import TierSpec
 from kvtune.errors import InputError
 from kvtune.policies.registry import POLICIES
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
-from kvtune.replay.simulation import Simulation, TierSpec
+from kvtune.sim.replay import Replayer
 from kvtune.traces.load import load_trace
 from kvtune.traces.trace import Trace
 
@@ -188,7 +189,7 @@ class Benchmark:
         return Side(median(times_s), hit_blocks)
 
     def _replay_hits(self, policy: PolicySpec) -> int:
-        simulation = Simulation(self._trace, self._accounting.prefix_cost, HitRule.ANY)
+        simulation = Replayer(self._trace, self._accounting.prefix_cost, HitRule.ANY)
         outcome = simulation.run([TierSpec(policy, self._capacity_blocks)])
         return int(outcome.ledger.hit_blocks.sum(dtype="int64"))
 

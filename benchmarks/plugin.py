@@ -14,9 +14,10 @@ from report import print_setting, print_table, progress, verdict
 from study import MODEL, REPLICA
 
 from kvtune.analysis.accounting import Accounting
-from kvtune.engines.plugin_settings import environment_for
+from kvtune.cache.plan import TierSpec
+from kvtune.plugins.vllm.settings import environment_for
 from kvtune.policies.spec import PolicySpec
-from kvtune.replay.simulation import Simulation, TierSpec
+from kvtune.sim.replay import Replayer
 from kvtune.traces.load import load_trace
 from kvtune.traces.trace import Trace
 
@@ -33,7 +34,7 @@ SETTINGS = {
 
 def compare(trace: Trace, python: str, hbm_blocks: int) -> None:
     accounting = Accounting(trace, REPLICA)
-    simulation = Simulation(trace, accounting.prefix_cost)
+    simulation = Replayer(trace, accounting.prefix_cost)
     above = [TierSpec(PolicySpec.parse("vllm-lru"), hbm_blocks)] if hbm_blocks else []
     head = simulation.run(above).ledger.hit_blocks[0] if above else np.zeros(len(trace), int)
     workload = workload_of(trace, head)

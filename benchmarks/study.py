@@ -13,14 +13,14 @@ from statistics import fmean
 from report import print_setting, print_table, progress
 
 from kvtune.analysis.accounting import Accounting
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
+from kvtune.models.catalog import load_model
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.records.replay import ReplayResult
-from kvtune.replay.compare import compare_policies
+from kvtune.sim.compare import compare_policies
 from kvtune.traces.load import load_trace
 from kvtune.units import parse_size
 

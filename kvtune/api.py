@@ -20,7 +20,7 @@ from kvtune.records.common import Record, TraceSummary
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
 from kvtune.records.sizing import SizingGoals
-from kvtune.replay.compare import compare_policies
+from kvtune.sim.compare import compare_policies
 from kvtune.traces import trace as traces
 from kvtune.units import parse_duration_s, parse_size
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.advice.trials import TAIL_QUANTILE, Trial, Trials
+from kvtune.cache.plan import Plan
 from kvtune.records.choices import Objective
 from kvtune.records.recommendation import Gain
-from kvtune.replay.plan import Plan
 from kvtune.traces.tree import Floats, Int64s
 
 TUNING_SHARE = 0.6

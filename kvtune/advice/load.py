@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kvtune.advice.simulate.diagnosis import LONG_WAIT_S, long_wait_share, queued_share
 from kvtune.analysis.accounting import share
-from kvtune.deployment.cost import CostModel
+from kvtune.models.cost import CostModel
 from kvtune.records.choices import RouterName
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Load
-from kvtune.serving.deployment import Batching, Deployment, vllm_plan
-from kvtune.serving.diagnosis import LONG_WAIT_S, long_wait_share, queued_share
-from kvtune.serving.fleet import Served, fitting, serve
-from kvtune.serving.meters import PINNED
-from kvtune.serving.paging import in_pages
+from kvtune.sim.deployment import Batching, Deployment, vllm_plan
+from kvtune.sim.fleet import FleetRun, fitting, serve
+from kvtune.sim.meters import PINNED
+from kvtune.sim.paging import in_pages
 from kvtune.traces.shaping import select
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
@@ -79,7 +79,7 @@ def _too_large_notice(requests: int) -> Notice:
     )
 
 
-def _overload_notice(served: Served, load: Load) -> Notice:
+def _overload_notice(served: FleetRun, load: Load) -> Notice:
     fleet = "one replica" if load.replicas == 1 else f"{load.replicas} replicas"
     return Notice(
         "overloaded",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from kvtune.advice.principles import CROWDING_RATIO, DEPTH_COST_FACTOR
 from kvtune.advice.search import Search
 from kvtune.advice.unrestricted import OpenSearch
+from kvtune.cache.plan import Plan
 from kvtune.records.choices import HitRule, Placement
-from kvtune.replay.plan import Plan
 from kvtune.units import format_bytes
 
 _UNITS = {

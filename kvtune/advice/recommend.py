@@ -17,18 +17,17 @@ from kvtune.advice.trials import Trials
 from kvtune.advice.unrestricted import OpenSearch, Unrestricted, unrestricted_gain
 from kvtune.analysis.accounting import Accounting, share
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
-from kvtune.deployment.cost import CostModel
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.engine import Engine
 from kvtune.engines.registry import engine_named
 from kvtune.errors import InputError
+from kvtune.models.cost import CostModel
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import EngineName, Objective, Placement
 from kvtune.records.common import Settings
 from kvtune.records.recommendation import Headroom, Recommendation, TierAdvice
-from kvtune.replay.lru_equivalent import LruEquivalent
-from kvtune.replay.plan import Plan
-from kvtune.replay.simulation import TierSpec
-from kvtune.replay.sweep import Sweeper
+from kvtune.sim.lru_equivalent import LruEquivalent
+from kvtune.sim.sweep import Sweeper
 from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.trace import Trace
 from kvtune.units import Size, format_bytes

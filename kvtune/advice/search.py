@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from kvtune.advice.confidence import Judge
 from kvtune.advice.principles import Principles
+from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
 from kvtune.engines.tiers import tiers_by_name
-from kvtune.replay.plan import Plan
 
 _MOST_ROUNDS = 2
 # The earlier part includes the caches' warm-up, in which no policy can gain.
@@ -26,7 +26,7 @@ class Search:
                 plan = step
         for level in range(len(plan.tiers)):
             for variants in self.moves():
-                plan = self._without_passengers(plan, variants(plan, level))
+                plan = self.drop_unconfirmed_changes(plan, variants(plan, level))
         return plan
 
     def moves(self) -> Iterator[Callable[[Plan, int], list[Plan]]]:
@@ -46,7 +46,7 @@ class Search:
         tier = self.trials[self.default].result.tiers[self.default.names.index(plan.names[level])]
         return tier.written_bytes * tier.capacity_blocks // tier.capacity_bytes
 
-    def _without_passengers(self, plan: Plan, variants: list[Plan]) -> Plan:
+    def drop_unconfirmed_changes(self, plan: Plan, variants: list[Plan]) -> Plan:
         """Undo a change that came along with a good one, but has no sure gain of its own."""
         plainer = min([plan, *variants], key=self._departures)
         if plainer == plan or self.judge.confirms(plan, plainer, 0):

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import msgspec
 
 from kvtune.advice.load import traffic_of_one_replica
-from kvtune.deployment.cost import CostModel
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.model import Model
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
+from kvtune.cache.plan import TIER_ORDER, Plan, TierSpec
 from kvtune.errors import InputError, KvtuneError, unknown_name
+from kvtune.models.catalog import load_model
+from kvtune.models.cost import CostModel
+from kvtune.models.gpus import load_gpu
+from kvtune.models.model import Model
+from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
 from kvtune.records.recommendation import PlanResult, Recommendation, TierResult
-from kvtune.replay.plan import TIER_ORDER, Plan
-from kvtune.replay.simulation import TierSpec
 from kvtune.traces.trace import Trace
 
 _MOST_BLOCKS = 2**60  # three tiers' sum must fit in an int64

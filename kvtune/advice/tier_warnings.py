@@ -1,9 +1,9 @@
 """Tiers that are useless, or that the trace can't judge."""
 
 from kvtune.advice.trials import Trials
+from kvtune.cache.plan import Plan
 from kvtune.records.choices import Placement
 from kvtune.records.common import Notice
-from kvtune.replay.plan import Plan
 from kvtune.units import GB
 
 

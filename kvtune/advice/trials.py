@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kvtune.analysis.accounting import Accounting, share
-from kvtune.deployment.cost import CostModel
+from kvtune.cache.plan import Plan
+from kvtune.models.cost import CostModel
 from kvtune.records.choices import HitRule
 from kvtune.records.recommendation import PlanResult, TierResult
-from kvtune.replay.plan import Plan
-from kvtune.replay.simulation import Outcome, Simulation
-from kvtune.replay.sweep import Sweeper
+from kvtune.sim.replay import Outcome, Replayer
+from kvtune.sim.sweep import Sweeper
 from kvtune.traces.tree import Floats, Int64s
 
 TAIL_QUANTILE = 0.99
@@ -37,9 +37,7 @@ class Trials:
     ) -> None:
         self.accounting = accounting
         self.cost = cost
-        self.simulation = Simulation(
-            accounting.trace, accounting.prefix_cost, hit_rule, ends_before
-        )
+        self.simulation = Replayer(accounting.trace, accounting.prefix_cost, hit_rule, ends_before)
         self._sweeper = sweeper
         self.done: dict[Plan, Trial] = {}
 

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kvtune.advice.principles import CROWDING_RATIO, GRANULARITIES, QUICK_DEMOTION
 from kvtune.advice.search import Search
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.engine import Engine
 from kvtune.engines.tiers import plan_of
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Objective, Placement
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Launch, PlanResult
-from kvtune.replay.plan import Plan
-from kvtune.replay.simulation import TierSpec
 
 NEGLIGIBLE_LOSS = 0.005
 _MIN_RETURNS = (0.05, 0.1, 0.2, 0.4)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kvtune.deployment.replica import Replica
+from kvtune.models.replica import Replica
 from kvtune.records.common import CacheResult
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Floats

@@ -79,7 +79,7 @@ class Key:
 
     def _is_path(self, text: str, beside: str) -> bool:
         if self.metavar in _MODEL_METAVARS:
-            from kvtune.deployment.models import model_presets
+            from kvtune.models.catalog import model_presets
 
             if text.lower() in {model.name for model in model_presets()}:
                 return False

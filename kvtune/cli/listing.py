@@ -30,7 +30,7 @@ def listing(*, kind: Annotated[Kind, Argument()], output: OutputOptions) -> None
 
 
 def _items(kind: Kind) -> list[dict[str, Any]]:
-    from kvtune.deployment.gpus import gpu_presets
+    from kvtune.models.gpus import gpu_presets
     from kvtune.traces.formats import FORMATS
     from kvtune.traces.synth import WORKLOADS
 
@@ -62,7 +62,7 @@ def _policies() -> list[dict[str, Any]]:
 
 
 def _models() -> list[dict[str, Any]]:
-    from kvtune.deployment.models import model_presets
+    from kvtune.models.catalog import model_presets
 
     return [
         {

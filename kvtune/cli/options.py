@@ -12,8 +12,8 @@ from kvtune.records.choices import HitRule
 from kvtune.units import Size, parse_bytes_per_s, parse_size
 
 if TYPE_CHECKING:
-    from kvtune.deployment.cost import CostModel
-    from kvtune.deployment.replica import Replica
+    from kvtune.models.cost import CostModel
+    from kvtune.models.replica import Replica
 
 Value = TypeVar("Value")
 
@@ -85,9 +85,9 @@ class ModelOptions:
         return None
 
     def _replica_of(self, model: str, gpu: str) -> "Replica":
-        from kvtune.deployment.gpus import load_gpu
-        from kvtune.deployment.models import load_model
-        from kvtune.deployment.replica import Replica
+        from kvtune.models.catalog import load_model
+        from kvtune.models.gpus import load_gpu
+        from kvtune.models.replica import Replica
 
         return Replica(load_model(model), load_gpu(gpu), self.tp, self.kv_dtype.lower())
 
@@ -110,7 +110,7 @@ class ServerOptions(ModelOptions):
     ] = None
 
     def cost_model(self) -> "CostModel":
-        from kvtune.deployment.cost import CostModel
+        from kvtune.models.cost import CostModel
 
         return self.with_rates(CostModel.for_replica(self._replica_of(self.model, self.gpu)))
 

@@ -15,7 +15,7 @@ from kvtune.records.choices import HitRule
 from kvtune.units import parse_size
 
 if TYPE_CHECKING:
-    from kvtune.replay.compare import HitsListener
+    from kvtune.sim.compare import HitsListener
 
 
 def replay(
@@ -44,8 +44,8 @@ def replay(
     """
     from kvtune.analysis.accounting import Accounting
     from kvtune.policies.spec import PolicySpec
-    from kvtune.replay.compare import compare_policies
     from kvtune.reports.pages.replay import replay_page
+    from kvtune.sim.compare import compare_policies
 
     policies = parsed_list("--policy", policy, PolicySpec.parse)
     capacities = parsed_list("--capacity", capacity, parse_size)

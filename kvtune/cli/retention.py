@@ -65,9 +65,9 @@ def retention(
     Example:
       kvtune retention --method sinks,h2o,int8 --max-quality-loss 0.05
     """
-    from kvtune.deployment.gpus import load_gpu
-    from kvtune.deployment.models import load_model
-    from kvtune.deployment.replica import Replica
+    from kvtune.models.catalog import load_model
+    from kvtune.models.gpus import load_gpu
+    from kvtune.models.replica import Replica
 
     methods = parsed_list("--method", method or list(METHOD_NAMES), Method.parse)
     budgets = parsed_list("--budget", budget or ["0.2"], Budget.parse)

@@ -14,7 +14,7 @@ DOCUMENTS = {
     "replay": "replay:Replay",
     "recommend": "recommendation:Recommendation",
     "validate": "validation:Validation",
-    "simulate": "simulation:Simulated",
+    "simulate": "simulation:SimulationReport",
     "retention": "retention:Retention",
     "ingest": "listings:WrittenTrace",
     "synth": "listings:WrittenTrace",

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 if TYPE_CHECKING:
-    from kvtune.deployment.gpus import Gpu
-    from kvtune.serving.deployment import Batching
+    from kvtune.models.gpus import Gpu
+    from kvtune.sim.deployment import Batching
 
 ReplicasOption = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", help="That share the traffic. [default: 1]")
@@ -30,7 +30,7 @@ class BatchingOptions:
     ] = True
 
     def for_gpu(self, gpu: "Gpu") -> "Batching":
-        from kvtune.serving.deployment import Batching
+        from kvtune.sim.deployment import Batching
 
         usual = Batching.default_for(gpu)
         return Batching(

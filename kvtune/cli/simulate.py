@@ -15,7 +15,7 @@ from kvtune.records.choices import RouterName
 from kvtune.units import parse_duration_s
 
 if TYPE_CHECKING:
-    from kvtune.deployment.cost import CostModel
+    from kvtune.models.cost import CostModel
     from kvtune.records.recommendation import Recommendation
 
 
@@ -81,15 +81,15 @@ def simulate(
     Example:
       kvtune simulate trace.jsonl --model qwen3-32b --tp 2 --replicas 8
     """
+    from kvtune.advice.simulate.study import Study, simulate
     from kvtune.advice.stored_plan import recommended_plan
     from kvtune.records.recommendation import Recommendation
     from kvtune.records.stored import read_stored
-    from kvtune.replay.sweep import Sweeper, available_cores
     from kvtune.reports.pages.simulation import simulation_page
-    from kvtune.serving.deployment import Deployment
-    from kvtune.serving.paging import in_pages
-    from kvtune.serving.simulate import Study, simulate
-    from kvtune.serving.tiers import plan_in_pages
+    from kvtune.sim.deployment import Deployment
+    from kvtune.sim.paging import in_pages
+    from kvtune.sim.sweep import Sweeper, available_cores
+    from kvtune.sim.tiers import plan_in_pages
 
     if [plan, server.calibration, *trace.traces].count("-") > 1:
         raise InputError("only one input can be standard input. Put the others in files.")

@@ -10,7 +10,7 @@ from typer import Option
 from kvtune.cli.console import compile_notice, progress_bar
 
 if TYPE_CHECKING:
-    from kvtune.replay.sweep import Sweeper
+    from kvtune.sim.sweep import Sweeper
 
 _MOST_JOBS = 1024
 
@@ -29,8 +29,8 @@ class SweepOptions:
 
     @contextmanager
     def sweeper(self, compile_ahead: Sequence[str] = ()) -> Iterator["Sweeper"]:
-        from kvtune.replay.precompile import compiling_ahead
-        from kvtune.replay.sweep import Sweeper, available_cores
+        from kvtune.sim.precompile import compiling_ahead
+        from kvtune.sim.sweep import Sweeper, available_cores
 
         with compile_notice(), progress_bar("Replaying") as bar:
             if self.ray is None:
@@ -39,7 +39,7 @@ class SweepOptions:
                 with compiling_ahead(compile_ahead) if has_help else nullcontext():
                     yield Sweeper(jobs, bar.extend, bar.advance)
             else:
-                from kvtune.replay.ray_sweep import RaySweeper, connected
+                from kvtune.sim.ray_sweep import RaySweeper, connected
 
                 with connected(self.ray):
                     yield RaySweeper(self.jobs or _MOST_JOBS, bar.extend, bar.advance)

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kvtune.deployment.replica import Replica
+from kvtune.cache.plan import Plan
+from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Launch
-from kvtune.replay.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from kvtune.deployment.replica import Replica
+from kvtune.models.replica import Replica
 from kvtune.units import GIB
 
 SSD_PATH = "/path/to/ssd"

@@ -1,11 +1,11 @@
 """Every engine by name."""
 
-from kvtune.deployment.replica import Replica
 from kvtune.engines.engine import Engine
-from kvtune.engines.lmcache import Lmcache
-from kvtune.engines.sglang import Sglang
-from kvtune.engines.vllm import Vllm
+from kvtune.engines.lmcache.engine import Lmcache
+from kvtune.engines.sglang.engine import Sglang
+from kvtune.engines.vllm.engine import Vllm
 from kvtune.errors import unknown_name
+from kvtune.models.replica import Replica
 
 ENGINES: dict[str, type[Engine]] = {"vllm": Vllm, "sglang": Sglang, "lmcache": Lmcache}
 

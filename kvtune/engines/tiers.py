@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.engine import Engine
 from kvtune.policies.spec import PolicySpec, parameters_of
 from kvtune.records.choices import Placement
 from kvtune.records.common import Notice
-from kvtune.replay.plan import Plan
-from kvtune.replay.simulation import TierSpec
 
 
 def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[str, str]) -> Plan:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from vllm.v1.kv_offload.cpu.policies.base import CachePolicy
 
-from kvtune.engines.plugin.policy import ChunkPolicy
-from kvtune.engines.plugin_settings import doubling_tokens
+from kvtune.plugins.vllm.policy import ChunkPolicy
+from kvtune.plugins.vllm.settings import doubling_tokens
 
 
 class ForecastPolicy(ChunkPolicy, CachePolicy):  # type: ignore[misc]

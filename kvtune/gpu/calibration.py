@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvtune.deployment.model import Floats
-from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
+from kvtune.models.model import Floats
+from kvtune.models.replica import Replica
 from kvtune.records.calibration import Calibration
 from kvtune.records.common import Notice
 

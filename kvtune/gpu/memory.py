@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kvtune.cache.block_rules import BlockRules
 from kvtune.gpu.lower_tiers import LowerTier
 from kvtune.gpu.pages import Contents
 from kvtune.gpu.pool import NO_PAGE, PagePool
-from kvtune.replay.block_rules import BlockRules
-from kvtune.replay.moves import Moves, Recording
+from kvtune.sim.moves import Moves, Recording
 from kvtune.traces.tree import Int64s
 
 MISSED = -1

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from kvtune.cache.plan import Plan
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.gpu.attention.limits import FIRST_FP8_CAPABILITY
 from kvtune.gpu.decoder import Decoder, layer_weights
@@ -21,8 +22,7 @@ from kvtune.gpu.pool import PagePool
 from kvtune.gpu.sequence import Machine
 from kvtune.gpu.server import PRIVATE_PAGES
 from kvtune.gpu.shape import Shape
-from kvtune.replay.moves import Recording
-from kvtune.replay.plan import Plan
+from kvtune.sim.moves import Recording
 from kvtune.traces.tree import Int64s
 from kvtune.units import GIB, format_bytes
 

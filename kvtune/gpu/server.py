@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from kvtune.deployment.cost import CostModel
+from kvtune.cache.plan import Plan
 from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample
 from kvtune.gpu.clocks import Clock, Work
 from kvtune.gpu.decoder import layer_weights
 from kvtune.gpu.memory import MISSED, Memory
 from kvtune.gpu.sequence import Machine, RunningRequest
-from kvtune.replay.moves import Recording, Step
-from kvtune.replay.plan import Plan
+from kvtune.models.cost import CostModel
+from kvtune.sim.moves import Recording, Step
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 

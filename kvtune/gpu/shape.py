@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kvtune.deployment.model import Model
-from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
 from kvtune.gpu.attention.limits import HEAD_SIZES, SMALLEST_PAGE_TOKENS
+from kvtune.models.model import Model
+from kvtune.models.replica import Replica
 from kvtune.records.common import Settings
 
 _DEFAULT_LAYERS = 2

@@ -9,7 +9,7 @@ from kvtune.advice.stored_plan import plan_of, recommended_plan
 from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import Accounting, share
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
-from kvtune.deployment.cost import CostModel
+from kvtune.cache.plan import Plan
 from kvtune.errors import InputError
 from kvtune.gpu import clocks
 from kvtune.gpu.arms import ArmRuns, failed_checks, max_attention_error
@@ -21,14 +21,14 @@ from kvtune.gpu.server import DECODE_STEPS, PREFILL_CHUNK_TOKENS, Server
 from kvtune.gpu.shape import real_shape, toy_shape
 from kvtune.gpu.verdict import gain_interval, gain_warnings, verdict_of
 from kvtune.gpu.window import affordable_requests, choose_window
+from kvtune.models.cost import CostModel
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.calibration import Calibration
 from kvtune.records.choices import HitRule
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.validation import Gain, Validation, Verdict
-from kvtune.replay.moves import record
-from kvtune.replay.plan import Plan
-from kvtune.replay.sweep import Sweeper
+from kvtune.sim.moves import record
+from kvtune.sim.sweep import Sweeper
 from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.trace import Trace
 

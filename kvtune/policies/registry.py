@@ -1,27 +1,10 @@
 """Every policy by name. A policy's module is imported only when it is asked for."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import entry_points
 
-from kvtune.deployment.engine_rules import LMCACHE, SGLANG, VLLM_HBM, VLLM_OFFLOAD, EngineRules
-
-_PLAIN = EngineRules()
-
-
-@dataclass(frozen=True)
-class PolicyInfo:
-    """`source` is `module:Class` within this package, or an outside policy's `module:function`."""
-
-    name: str
-    source: str
-    summary: str
-    is_oracle: bool = False
-    admits_all: bool = True
-    fills_capacity: bool = True  # evicts only when it is full
-    pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
-    rules: EngineRules = _PLAIN
-    is_outside: bool = False
-
+from kvtune.policies.info import PolicyInfo
 
 _POLICIES = (
     PolicyInfo("lru", "classic.lru:Lru", "Least recently used; what engines do by default"),
@@ -69,44 +52,8 @@ _POLICIES = (
         "Oracle: time to next use against cost",
         is_oracle=True,
     ),
-    PolicyInfo("vllm-lru", "engine.vllm:VllmLru", "vLLM's pool of GPU blocks", rules=VLLM_HBM),
-    PolicyInfo(
-        "vllm-offload-lru",
-        "engine.offload:OffloadLru",
-        "vLLM's default for DRAM",
-        rules=VLLM_OFFLOAD,
-    ),
-    PolicyInfo(
-        "vllm-offload-arc",
-        "engine.offload_arc:OffloadArc",
-        "vLLM's own ARC for DRAM",
-        pins_own_hits=False,
-        rules=VLLM_OFFLOAD,
-    ),
-    PolicyInfo(
-        "vllm-offload-forecast",
-        "engine.offload_forecast:OffloadForecast",
-        "kvtune's plug-in for vLLM's DRAM tier",
-        rules=VLLM_OFFLOAD,
-    ),
-    *(
-        PolicyInfo(name, f"engine.{source}", summary, rules=SGLANG)
-        for name, source, summary in (
-            ("sglang-lru", "sglang:SglangLru", "SGLang's default: whole leaves by recency"),
-            ("sglang-lfu", "sglang:SglangLfu", "SGLang's leaves by hit count"),
-            ("sglang-slru", "sglang:SglangSlru", "SGLang's leaves, unreused first"),
-            ("sglang-tlru", "sglang:SglangTlru", "SGLang's leaves, spare tails first"),
-            ("sglang-file", "sglang_file:SglangFile", "SGLang's file store: LRU in bulk"),
-        )
-    ),
-    PolicyInfo(
-        "lmcache-lru",
-        "engine.lmcache:LmcacheLru",
-        "LMCache's LRU, evicting in bulk",
-        fills_capacity=False,
-        rules=LMCACHE,
-    ),
 )
+_ENGINES = ("vllm", "sglang", "lmcache")  # each lists its own policies, beside its rules
 
 
 def _with_outside_policies(policies: dict[str, PolicyInfo]) -> dict[str, PolicyInfo]:
@@ -118,4 +65,11 @@ def _with_outside_policies(policies: dict[str, PolicyInfo]) -> dict[str, PolicyI
     return policies
 
 
-POLICIES = _with_outside_policies({policy.name: policy for policy in _POLICIES})
+def _built_in_policies() -> dict[str, PolicyInfo]:
+    policies = [replace(policy, source=f"policies.{policy.source}") for policy in _POLICIES]
+    for engine in _ENGINES:
+        policies += import_module(f"kvtune.engines.{engine}.rules").POLICIES
+    return {policy.name: policy for policy in policies}
+
+
+POLICIES = _with_outside_policies(_built_in_policies())

@@ -11,7 +11,8 @@ import msgspec
 
 from kvtune.errors import InputError, unknown_name
 from kvtune.policies.core.interface import Policy, Setup
-from kvtune.policies.registry import POLICIES, PolicyInfo
+from kvtune.policies.info import PolicyInfo
+from kvtune.policies.registry import POLICIES
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _builder(info: PolicyInfo) -> Callable[..., Policy]:
 
         return partial(Scored.around, info.source)
     module, _, name = info.source.partition(":")
-    found: type[Policy] = getattr(import_module(f"kvtune.policies.{module}"), name)
+    found: type[Policy] = getattr(import_module(f"kvtune.{module}"), name)
     builder: Callable[..., Policy] = vars(found).get("build_variant", found.build)
     return builder
 

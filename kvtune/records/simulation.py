@@ -108,7 +108,7 @@ class AllocatorResult(Record):
     rejected_requests: int
 
 
-class Simulated(TraceDocument, kw_only=True):
+class SimulationReport(TraceDocument, kw_only=True):
     """A deployment under each router, what would cure the first, and the allocators."""
 
     results: list[RouterResult]

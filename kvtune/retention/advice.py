@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kvtune.deployment.replica import Replica
+from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Gate
 from kvtune.records.retention import Choice, Retention, RetentionResult

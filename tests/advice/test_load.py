@@ -8,7 +8,7 @@ import pytest
 from kvtune.advice.load import traffic_of_one_replica
 from kvtune.policies.registry import POLICIES
 from kvtune.records.choices import RouterName
-from kvtune.replay.simulation import Simulation
+from kvtune.sim.replay import Replayer
 from kvtune.traces.load import load_trace
 from tests.support.advice import COST, advise
 from tests.support.replays import hits, squared_cost, tier
@@ -17,7 +17,7 @@ from tests.support.traces import branching_prompts, capacities_for, letters, tra
 
 
 def hits_with_pins(trace, ends_before, *tiers):
-    simulation = Simulation(trace, squared_cost(trace), ends_before=np.array(ends_before))
+    simulation = Replayer(trace, squared_cost(trace), ends_before=np.array(ends_before))
     return simulation.run([tier(*spec) for spec in tiers]).ledger.hit_blocks.sum(axis=0)
 
 

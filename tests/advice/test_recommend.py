@@ -1,10 +1,10 @@
 import pytest
 
-from kvtune.deployment.cost import CostModel
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
+from kvtune.models.catalog import load_model
+from kvtune.models.cost import CostModel
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.records.choices import HitRule, Objective
 from kvtune.traces.synth.generate import generate
 from tests.support.advice import COST, advise

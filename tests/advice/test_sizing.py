@@ -14,17 +14,17 @@ from kvtune.advice.trials import Trials
 from kvtune.advice.unrestricted import Unrestricted
 from kvtune.analysis.accounting import Accounting
 from kvtune.cli.sizing_options import SizingOptions
-from kvtune.deployment.cost import CostModel
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
+from kvtune.models.catalog import load_model
+from kvtune.models.cost import CostModel
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.records.choices import HitRule, Placement
 from kvtune.records.sizing import Sizing
-from kvtune.replay.sweep import Sweeper
 from kvtune.reports.page import Page
 from kvtune.reports.pages.sizing import sizing_sections
 from kvtune.reports.terminal import render_page
+from kvtune.sim.sweep import Sweeper
 from tests.support.traces import letters, trace_of
 
 GIB = 2**30

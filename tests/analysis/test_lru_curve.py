@@ -4,11 +4,11 @@ from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.analyze import analyze
 from kvtune.analysis.lru_curve import LruCurve
 from kvtune.analysis.reuses import find_reuses
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
+from kvtune.models.catalog import load_model
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
-from kvtune.replay.compare import compare_policies
+from kvtune.sim.compare import compare_policies
 from kvtune.units import parse_size
 from tests.support.replays import hits
 from tests.support.shared_data import golden_rows, shared_trace

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import pytest
 
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.engines.registry import ENGINES, engine_named
 from kvtune.errors import InputError
+from kvtune.models.catalog import load_model
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.records.choices import Placement
 from kvtune.units import parse_size
 

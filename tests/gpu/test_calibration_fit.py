@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
 from kvtune.errors import InputError
 from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample, fit_calibration
+from kvtune.models.catalog import load_model
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 
 REPLICA = Replica(load_model("llama-3.1-8b"), load_gpu("h100"))
 TOKEN_FLOPS = 2 * 6_979_321_856

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from kvtune.policies.forecast.hazard import AGES, best_yield, return_rates
-from kvtune.policies.forecast.history import ADDED, EARLIER, LEFT, SHARED
+from kvtune.estimator.hazard import AGES, best_yield, return_rates
+from kvtune.estimator.history import ADDED, EARLIER, LEFT, SHARED
 from kvtune.policies.forecast.outlook import Outlook
 from kvtune.traces.synth.generate import generate
 from tests.support.replays import hits, replay
@@ -125,7 +125,5 @@ def test_early_demotion_spares_requests_the_wait():
 
 
 def test_the_estimator_needs_only_numpy():
-    code = (
-        "import sys, kvtune.policies.forecast.hazard; print({'numba', 'polars'} & {*sys.modules})"
-    )
+    code = "import sys, kvtune.estimator.hazard; print({'numba', 'polars'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

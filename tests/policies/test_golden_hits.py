@@ -1,8 +1,8 @@
 import pytest
 
 from kvtune.policies.registry import POLICIES
-from kvtune.replay.simulation import Simulation
-from kvtune.replay.sweep import Sweeper
+from kvtune.sim.replay import Replayer
+from kvtune.sim.sweep import Sweeper
 from tests.support.replays import hits, squared_cost, tier
 from tests.support.shared_data import golden_rows, shared_trace
 
@@ -23,7 +23,7 @@ def test_every_row_of_the_ideal_hits(shared):
             if row["trace"] == name
         }
         plans = [[tier(*cache)] for cache in expected]
-        outcomes = Sweeper().run(Simulation(trace, squared_cost(trace)), plans)
+        outcomes = Sweeper().run(Replayer(trace, squared_cost(trace)), plans)
         found = [outcome.ledger.hit_blocks.sum() for outcome in outcomes]
         assert dict(zip(expected, found, strict=True)) == expected, name
 

@@ -6,7 +6,7 @@ from kvtune.errors import InputError
 from kvtune.policies.classic.lru import Lru
 from kvtune.policies.core.interface import Setup
 from kvtune.policies.spec import PolicySpec
-from kvtune.replay.simulation import Simulation
+from kvtune.sim.replay import Replayer
 from tests.support.driver import Driver
 from tests.support.replays import hits, replay, squared_cost, tier
 from tests.support.traces import branching_prompts, letters, trace_of
@@ -26,7 +26,7 @@ def victims(prompts, policy, capacity, **columns):
 
 
 def entries(trace, policy, capacity):
-    return Simulation(trace, squared_cost(trace)).run([tier(policy, capacity)]).metadata_entries[0]
+    return Replayer(trace, squared_cost(trace)).run([tier(policy, capacity)]).metadata_entries[0]
 
 
 def test_random_compute_evicts_the_lowest_cost_for_its_age():

@@ -2,10 +2,10 @@
 
 from kvtune.advice.question import Question
 from kvtune.advice.recommend import recommend
-from kvtune.deployment.cost import CostModel
-from kvtune.deployment.gpus import load_gpu
-from kvtune.deployment.models import load_model
-from kvtune.deployment.replica import Replica
+from kvtune.models.catalog import load_model
+from kvtune.models.cost import CostModel
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.records.choices import EngineName
 from kvtune.units import parse_size
 

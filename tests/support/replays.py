@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from kvtune.cache.hierarchy import serve_requests
+from kvtune.cache.plan import TierSpec
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule, Placement
-from kvtune.replay.hierarchy import serve_requests
-from kvtune.replay.simulation import Simulation, TierSpec
+from kvtune.sim.replay import Replayer
 
 
 def tier(policy, capacity_blocks, placement="write-through"):
@@ -19,7 +20,7 @@ def squared_cost(trace):
 
 def replay(trace, *tiers, rule="prefix"):
     """Return the Ledger of a replay through tiers of (policy, capacity[, placement])."""
-    simulation = Simulation(trace, squared_cost(trace), HitRule(rule))
+    simulation = Replayer(trace, squared_cost(trace), HitRule(rule))
     hierarchy, _ = simulation.assemble([tier(*spec) for spec in tiers])
     serve_requests(hierarchy, 0, len(trace))
     return hierarchy.ledger

@@ -1,9 +1,9 @@
 """Short ways to run the serving simulator."""
 
+from kvtune.cache.plan import Plan
 from kvtune.records.choices import RouterName
-from kvtune.replay.plan import Plan
-from kvtune.serving.deployment import Batching, Deployment
-from kvtune.serving.fleet import serve
+from kvtune.sim.deployment import Batching, Deployment
+from kvtune.sim.fleet import serve
 from kvtune.traces.shaping import with_output
 from tests.support.advice import COST
 from tests.support.replays import tier

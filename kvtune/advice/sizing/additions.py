@@ -5,10 +5,10 @@ from functools import cached_property
 
 from kvtune.advice.sizing.curve import BySize, SizeCurve, reach_blocks, smallest_with
 from kvtune.advice.sizing.daily import Daily
+from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
 from kvtune.errors import InputError
 from kvtune.records.sizing import KNEE_SHARE, Addition, Verdict
-from kvtune.replay.plan import Plan
 
 TIERS = ("hbm", "dram", "ssd")
 

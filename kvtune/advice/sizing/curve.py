@@ -10,11 +10,10 @@ import numpy as np
 from kvtune.advice.trials import Trials
 from kvtune.analysis.lru_curve import LruCurve
 from kvtune.analysis.reuses import find_reuses
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.records.choices import Placement
 from kvtune.records.common import CacheResult
 from kvtune.records.sizing import ReplayedSize
-from kvtune.replay.plan import Plan
-from kvtune.replay.simulation import TierSpec
 
 WARM_UP_SHARE = 0.25  # of the requests; a cache that fills later has been seen too briefly
 LMCACHE_HELD_SHARE = 0.72  # its watermark keeps it between 64 and 80% full

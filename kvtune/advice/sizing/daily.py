@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kvtune.deployment.cost import CostModel
+from kvtune.models.cost import CostModel
 from kvtune.records.recommendation import PlanResult
 from kvtune.records.sizing import SizingGoals, SsdWear, Worth
 from kvtune.units import GIB, SECONDS_PER_DAY

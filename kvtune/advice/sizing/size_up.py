@@ -10,6 +10,7 @@ from kvtune.advice.sizing.daily import Daily
 from kvtune.advice.sizing.target import size_for_target
 from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import share
+from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
 from kvtune.records.sizing import (
     KNEE_SHARE,
@@ -20,7 +21,6 @@ from kvtune.records.sizing import (
     TierKnee,
     TierWorth,
 )
-from kvtune.replay.plan import Plan
 
 
 def size_up(

@@ -5,9 +5,9 @@ import math
 from kvtune.advice.sizing.additions import with_tier
 from kvtune.advice.sizing.curve import SizeCurve, capacity_for_reach, down_to, reach_blocks
 from kvtune.analysis.accounting import share
+from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
 from kvtune.records.sizing import Target
-from kvtune.replay.plan import Plan
 
 # An engine's own rules cost hits that the curve counts. Each retry adds this much more room.
 _MARGINS = (1.01, 1.1)

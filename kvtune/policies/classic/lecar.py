@@ -15,9 +15,9 @@ from msgspec import Meta
 
 from kvtune.native.structs import Row, Table, new_row, new_table
 from kvtune.policies.core.block_policy import QueuePolicy, queue_parts
-from kvtune.policies.core.chance import Chance
 from kvtune.policies.core.interface import NONE, Moment, Setup
 from kvtune.policies.core.queues import Queues
+from kvtune.policies.core.rng import Rng
 from kvtune.policies.core.slots import Scan
 
 CACHED, GHOSTS = range(2)
@@ -31,7 +31,7 @@ class LeCar(QueuePolicy):
     ghost_blocks: int
     learning_rate: float
     log_discount: float  # of the regret, per block access
-    chance: Chance
+    rng: Rng
     state: Row
 
     @classmethod
@@ -45,7 +45,7 @@ class LeCar(QueuePolicy):
         slots, queues, scan = queue_parts(setup, queues=2, ghost_blocks=capacity + 1)
         by_hits, hits_scan = Queues.of(slots.room(), counts), Scan.of(counts)
         evictions = new_table(slots.room(), access=np.int64, by_lru=np.bool_)
-        learning = (learning_rate, math.log(LEAST_REGRET) / max(capacity, 1), Chance.of(seed))
+        learning = (learning_rate, math.log(LEAST_REGRET) / max(capacity, 1), Rng.of(seed))
         state = new_row(
             accesses=np.int64,
             lru_log_odds=np.float64,
@@ -93,7 +93,7 @@ class LeCar(QueuePolicy):
         self.state.lru_weight = 0.5 + 0.5 * math.tanh(0.5 * self.state.lru_log_odds)
 
     def take_victim(self, now: Moment) -> int:
-        by_lru = self.chance.fraction() < self.state.lru_weight
+        by_lru = self.rng.fraction() < self.state.lru_weight
         victim = self.oldest_unpinned(CACHED) if by_lru else self.least_hit_unpinned()
         if victim >= 0:
             self.on_remove(victim)

@@ -18,7 +18,7 @@ from msgspec import Meta
 from kvtune.native.bits import highest_bit
 from kvtune.native.structs import Row, Table, new_row, new_table
 from kvtune.policies.classic.hit_density import CLASSES, HitDensity
-from kvtune.policies.classic.roster import Roster
+from kvtune.policies.classic.sample_set import SampleSet
 from kvtune.policies.core.block_policy import BlockPolicy
 from kvtune.policies.core.interface import NONE, Moment, Setup
 from kvtune.policies.core.slots import PAGE_BLOCKS, Slots
@@ -32,7 +32,7 @@ FEWEST_ACCESSES_PER_FIT = 1000
 
 
 class Lhd(BlockPolicy):
-    roster: Roster
+    sample_set: SampleSet
     lives: Table  # by slot
     model: HitDensity
     capacity_blocks: int
@@ -51,8 +51,10 @@ class Lhd(BlockPolicy):
         clocks = dict.fromkeys(("accesses", "stamp", "last_fit"), np.int64)
         state = new_row(**clocks, free_explorers=np.int64, tied_lowest=np.int64, tied_end=np.int64)
         state["free_explorers"] = max(int(setup.capacity_blocks * EXPLORER_SHARE), 1)
-        roster = Roster.of(slots.room(), seed)
-        return cls(slots, roster, lives, HitDensity.empty(), setup.capacity_blocks, samples, state)
+        sample_set = SampleSet.of(slots.room(), seed)
+        return cls(
+            slots, sample_set, lives, HitDensity.empty(), setup.capacity_blocks, samples, state
+        )
 
     def advance(self, now: Moment, evicted: Spans) -> None:
         state = self.state
@@ -72,7 +74,7 @@ class Lhd(BlockPolicy):
         self.start_life(slot, block_class, not life.explores)
 
     def on_insert(self, slot: int, now: Moment) -> None:
-        self.roster.add(slot)
+        self.sample_set.add(slot)
         self.start_life(slot, NEVER_HIT, True)
 
     def start_life(self, slot: int, block_class: int, may_explore: bool) -> None:
@@ -84,7 +86,7 @@ class Lhd(BlockPolicy):
 
     def on_remove(self, slot: int) -> None:
         self.model.count_hit(self.lives[slot].block_class, self.age_of(slot))
-        self.roster.discard_later(slot, self.slots.block_in(slot))
+        self.sample_set.discard_later(slot, self.slots.block_in(slot))
         self.end_life(slot)
 
     def end_life(self, slot: int) -> None:
@@ -92,7 +94,7 @@ class Lhd(BlockPolicy):
         self.lives[slot].start = NONE  # it may still count as cached, but now ties with nothing
 
     def before_evictions(self) -> None:
-        self.roster.restart()
+        self.sample_set.restart()
         self.state.tied_lowest = self.state.tied_end = 0
 
     def take_victim(self, now: Moment) -> int:
@@ -105,7 +107,7 @@ class Lhd(BlockPolicy):
         state.tied_end -= 1
         victim = int(state.tied_end)
         self.model.count_eviction(self.lives[victim].block_class, self.age_of(victim))
-        self.roster.discard(victim)
+        self.sample_set.discard(victim)
         self.end_life(victim)
         return victim
 
@@ -113,7 +115,7 @@ class Lhd(BlockPolicy):
         """The older block loses a tie, so until the first fit this is a sampled LRU."""
         chosen, least_density, greatest_age = NONE, np.inf, NONE
         for _ in range(self.samples):
-            slot = self.roster.draw_unpinned(self.slots)
+            slot = self.sample_set.draw_unpinned(self.slots)
             if slot < 0:
                 break
             life, age = self.lives[slot], self.age_of(slot)

@@ -7,31 +7,31 @@ from typing import Annotated, Self
 
 from msgspec import Meta
 
-from kvtune.policies.classic.roster import Roster
+from kvtune.policies.classic.sample_set import SampleSet
 from kvtune.policies.core.block_policy import BlockPolicy
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.slots import Slots
 
 
 class Random(BlockPolicy):
-    roster: Roster
+    sample_set: SampleSet
 
     @classmethod
     def build(cls, setup: Setup, seed: Annotated[int, Meta(ge=0)] = 0) -> Self:
         slots = Slots.of(setup)
-        return cls(slots, Roster.of(slots.room(), seed))
+        return cls(slots, SampleSet.of(slots.room(), seed))
 
     def on_insert(self, slot: int, now: Moment) -> None:
-        self.roster.add(slot)
+        self.sample_set.add(slot)
 
     def on_remove(self, slot: int) -> None:
-        self.roster.discard(slot)
+        self.sample_set.discard(slot)
 
     def before_evictions(self) -> None:
-        self.roster.restart()
+        self.sample_set.restart()
 
     def take_victim(self, now: Moment) -> int:
-        victim = self.roster.draw_unpinned(self.slots)
+        victim = self.sample_set.draw_unpinned(self.slots)
         if victim >= 0:
-            self.roster.discard(victim)
+            self.sample_set.discard(victim)
         return victim

@@ -1,1 +1,1 @@
-"""The `forecast` policy. `history` and `hazard` need only numpy, so that engines can load them."""
+"""The `forecast` policy."""

@@ -11,9 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kvtune.analysis.reuses import find_reuses
-from kvtune.native.jit import helper, kernel
-from kvtune.native.structs import Row, Struct, Table
-from kvtune.policies.forecast.hazard import (
+from kvtune.estimator.hazard import (
     AGE_CURVES,
     AGE_EDGES_S,
     AGES,
@@ -24,7 +22,7 @@ from kvtune.policies.forecast.hazard import (
     age_after,
     best_yield,
 )
-from kvtune.policies.forecast.history import (
+from kvtune.estimator.history import (
     LABEL_NAMES,
     LEFT,
     History,
@@ -36,6 +34,8 @@ from kvtune.policies.forecast.history import (
     record,
     start_part,
 )
+from kvtune.native.jit import helper, kernel
+from kvtune.native.structs import Row, Struct, Table
 from kvtune.traces.trace import Labels, Trace
 from kvtune.traces.tree import Floats, Int32s, Int64s
 

@@ -10,13 +10,13 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from msgspec import Meta
 
+from kvtune.estimator.hazard import AGE_WIDTHS_S, AGES, Reals, best_yield
+from kvtune.estimator.history import branch_of
 from kvtune.native.jit import helper
 from kvtune.native.structs import Row, new_row
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.policies.core.spans import Spans
-from kvtune.policies.forecast.hazard import AGE_WIDTHS_S, AGES, Reals, best_yield
-from kvtune.policies.forecast.history import branch_of
 from kvtune.policies.forecast.outlook import Outlook
 from kvtune.policies.forecast.scored_leaves import ScoredLeafPolicy, scored_parts
 from kvtune.traces.tree import Floats

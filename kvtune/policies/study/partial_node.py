@@ -11,8 +11,8 @@ from typing import Annotated, Self
 
 from msgspec import Meta
 
-from kvtune.policies.core.chance import Chance
 from kvtune.policies.core.interface import NONE, Setup
+from kvtune.policies.core.rng import Rng
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.study.groups import blocks_in_chunk
 from kvtune.policies.study.nodes import Nodes, node_parts
@@ -23,7 +23,7 @@ from kvtune.traces.tree import Floats
 
 class PartialNode(Nodes):
     cheapness: Floats  # by depth
-    chance: Chance
+    rng: Rng
     chunk_blocks: int
     samples: int
 
@@ -37,7 +37,7 @@ class PartialNode(Nodes):
         seed: Seed = 0,
     ) -> Self:
         parts = node_parts(setup, probation)
-        parts += (cheapness_by_depth(setup), Chance.of(seed))
+        parts += (cheapness_by_depth(setup), Rng.of(seed))
         parts += (blocks_in_chunk(setup, chunk_tokens), samples)
         return cls(*parts)
 
@@ -56,7 +56,7 @@ class PartialNode(Nodes):
     def pick_node(self) -> int:
         nodes, victim, highest = int(self.groups.size.groups), NONE, 0.0
         for draw in range(min(nodes, self.samples)):
-            place = draw if nodes <= self.samples else self.chance.below(nodes)
+            place = draw if nodes <= self.samples else self.rng.below(nodes)
             node = int(self.groups.listed[place])
             score = self.age_per_cost(node)
             if score > highest:

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Meta
 
 from kvtune.native.structs import Row, Struct, new_array, new_row
-from kvtune.policies.core.chance import Chance
 from kvtune.policies.core.interface import Setup
+from kvtune.policies.core.rng import Rng
 from kvtune.traces.tree import Floats, Int32s
 
 _OFFSET_MASK = 4095
@@ -21,7 +21,7 @@ def cheapness_by_depth(setup: Setup) -> Floats:
     return 1 / np.diff(setup.prefix_cost)
 
 
-class Deck(Struct):
+class ShuffledSlots(Struct):
     """Slots in shuffled order, so that neighbours are a sample which vector code can score."""
 
     slot_at: Int32s
@@ -29,7 +29,7 @@ class Deck(Struct):
     cheapness_at: Floats
     place_of: Int32s  # by slot
     size: Row
-    chance: Chance
+    rng: Rng
     samples: int
 
     @classmethod
@@ -37,10 +37,10 @@ class Deck(Struct):
         kinds = (np.int32, np.float64, np.float64)
         slot_at, time_at, cheapness_at = (new_array(setup.most_cached_blocks, k) for k in kinds)
         place_of, size = new_array(slots, np.int32), new_row(slots=np.int64)
-        return cls(slot_at, time_at, cheapness_at, place_of, size, Chance.of(seed), samples)
+        return cls(slot_at, time_at, cheapness_at, place_of, size, Rng.of(seed), samples)
 
     def add(self, slot: int, time: float, cheapness: float) -> None:
-        place = self.chance.below(self.size.slots + 1)
+        place = self.rng.below(self.size.slots + 1)
         if place < self.size.slots:
             self.move(place, self.size.slots)
         self.size.slots += 1
@@ -60,7 +60,7 @@ class Deck(Struct):
     def pick(self, now: float) -> int:
         """Return the sampled slot with the largest |now - time| x cheapness. There must be one."""
         size = int(self.size.slots)
-        start = self.chance.below(size)
+        start = self.rng.below(size)
         stop = start + min(self.samples, size)
         best = self.best_between(start, min(stop, size), 0, now)
         if stop > size:

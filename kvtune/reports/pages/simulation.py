@@ -6,7 +6,7 @@ from kvtune.records.simulation import (
     Cause,
     RouterResult,
     Service,
-    Simulated,
+    SimulationReport,
 )
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
 from kvtune.reports.pages.phrases import counted, percent, trace_sentence
@@ -22,7 +22,7 @@ _CAUSES = {
 _MOST_BACKLOGS = 3
 
 
-def simulation_page(report: Simulated) -> Page:
+def simulation_page(report: SimulationReport) -> Page:
     settings, first = report.settings, report.results[0]
     fleet = f"{counted(settings['replicas'], 'replica')} of {settings['tp']} x {settings['gpu']}"
     sections = [
@@ -37,7 +37,7 @@ def simulation_page(report: Simulated) -> Page:
     return Page(_answer(report), [section for section in sections if section.parts])
 
 
-def _answer(report: Simulated) -> str:
+def _answer(report: SimulationReport) -> str:
     first = report.results[0]
     answer = f"The deployment{_under(first, report)} {_state(first, report.trace.requests)}."
     answer += (
@@ -87,7 +87,7 @@ def _rate(service: Service) -> str:
     return f"{tokens_per_s:,.0f}" if tokens_per_s >= 10 else f"{tokens_per_s:.2g}"
 
 
-def _under(result: RouterResult, report: Simulated) -> str:
+def _under(result: RouterResult, report: SimulationReport) -> str:
     return f" with {result.router} routing" if report.settings["replicas"] > 1 else ""
 
 
@@ -112,11 +112,11 @@ def _table(rows: list[dict[str, str]]) -> Table:
     return Table(list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _service_table(report: Simulated) -> Table:
+def _service_table(report: SimulationReport) -> Table:
     return _table([{"Router": result.router} | _service_row(result) for result in report.results])
 
 
-def _pressure_table(report: Simulated) -> Table:
+def _pressure_table(report: SimulationReport) -> Table:
     return _table(
         [
             {
@@ -132,7 +132,7 @@ def _pressure_table(report: Simulated) -> Table:
     )
 
 
-def _backlog_parts(report: Simulated) -> list[Bullets]:
+def _backlog_parts(report: SimulationReport) -> list[Bullets]:
     items = []
     for result in report.results:
         label = f"{result.router}, " if len(report.results) > 1 else ""
@@ -157,14 +157,14 @@ def _backlog(backlog: Backlog, result: RouterResult) -> str:
     )
 
 
-def _remedy_parts(report: Simulated) -> list[Table]:
+def _remedy_parts(report: SimulationReport) -> list[Table]:
     rows = [{"Change": " ".join(r.options)} | _service_row(r) for r in report.remedies]
     for row in rows:
         del row["p99"]
     return [_table(rows)] if rows else []
 
 
-def _max_load_parts(report: Simulated) -> list[str | Bullets]:
+def _max_load_parts(report: SimulationReport) -> list[str | Bullets]:
     items = []
     for result in report.results:
         if (load := result.max_load) is None:
@@ -178,7 +178,7 @@ def _max_load_parts(report: Simulated) -> list[str | Bullets]:
     return [f"The mean rate at which p90 TTFT stays within {target}:", Bullets(items)]
 
 
-def _pinned_chart(report: Simulated) -> Chart:
+def _pinned_chart(report: SimulationReport) -> Chart:
     hbm_tokens = report.settings["hbm_pages"] * report.settings["page_tokens"]
     result = report.results[0]
     shares = [levels.pinned_tokens / hbm_tokens for levels in result.timeline]
@@ -186,7 +186,7 @@ def _pinned_chart(report: Simulated) -> Chart:
     return Chart(times_s, [*shares, shares[-1]], format_duration, percent)
 
 
-def _allocator_parts(report: Simulated) -> list[Table | str]:
+def _allocator_parts(report: SimulationReport) -> list[Table | str]:
     if not report.allocators:
         return []
     note = (

@@ -7,7 +7,7 @@ from kvtune.records.common import Document, TraceDocument
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
-from kvtune.records.simulation import Simulated
+from kvtune.records.simulation import SimulationReport
 from kvtune.records.validation import Validation, Verdict
 
 # Labels, and the values of the gauges that have them. None is unknown.
@@ -39,7 +39,7 @@ def readings_of(document: Document) -> Readings:
             yield from _recommendation(document)
         case Validation():
             yield from _validation(document)
-        case Simulated():
+        case SimulationReport():
             yield from _simulation(document)
         case Retention():
             yield from _retention(document)
@@ -114,7 +114,7 @@ def _validation(result: Validation) -> Readings:
     yield labels(source=source), {"validate_gain_ratio": result.gain.measured_ratio}
 
 
-def _simulation(report: Simulated) -> Readings:
+def _simulation(report: SimulationReport) -> Readings:
     for result in report.results:
         labels: dict[str, object] = {"router": result.router}
         ttfts_s = {50: result.ttft_p50_s, 90: result.ttft_p90_s, 99: result.ttft_p99_s}

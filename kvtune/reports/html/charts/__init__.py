@@ -5,7 +5,7 @@ from kvtune.records.common import Document
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
-from kvtune.records.simulation import Simulated
+from kvtune.records.simulation import SimulationReport
 from kvtune.records.validation import Validation
 from kvtune.reports.html.charts.analysis import analysis_charts
 from kvtune.reports.html.charts.canvas import Plot
@@ -26,7 +26,7 @@ def charts_of(document: Document) -> list[Plot]:
             return recommendation_charts(document)
         case Validation():
             return validation_charts(document)
-        case Simulated():
+        case SimulationReport():
             return simulation_charts(document)
         case Retention():
             return retention_charts(document)

@@ -1,10 +1,9 @@
 """The charts of `recommend`."""
 
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
 from kvtune.records.recommendation import PlanResult, Recommendation
-from kvtune.replay.plan import Plan
-from kvtune.replay.simulation import TierSpec
 from kvtune.reports.html.charts.canvas import (
     GREEN,
     GREY,

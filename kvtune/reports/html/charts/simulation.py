@@ -1,6 +1,6 @@
 """The charts of `simulate`."""
 
-from kvtune.records.simulation import Levels, RouterResult, Simulated
+from kvtune.records.simulation import Levels, RouterResult, SimulationReport
 from kvtune.reports.html.charts.canvas import (
     BLUE,
     ORANGE,
@@ -16,7 +16,7 @@ from kvtune.reports.pages.phrases import percent
 from kvtune.units import format_duration
 
 
-def simulation_charts(report: Simulated) -> list[Plot]:
+def simulation_charts(report: SimulationReport) -> list[Plot]:
     plots = [*(_memory(report, result) for result in report.results), _queue(report)]
     sources = {str(r.router): _sources(r) for r in report.results if r.token_hit_ratio is not None}
     return [*plots, sources_plot(sources)] if sources else plots
@@ -28,7 +28,7 @@ def _steps(result: RouterResult) -> list[tuple[float, Levels]]:
     return [*starts, (result.duration_s, result.timeline[-1])]
 
 
-def _memory(report: Simulated, result: RouterResult) -> Plot:
+def _memory(report: SimulationReport, result: RouterResult) -> Plot:
     hbm_tokens = report.settings["hbm_pages"] * report.settings["page_tokens"]
     x_axis, unit_s = time_axis(result.duration_s)
     figure = canvas(x_axis, RATIO_AXIS | {"range": [0, 1]})
@@ -43,7 +43,7 @@ def _memory(report: Simulated, result: RouterResult) -> Plot:
     return Plot(f"HBM over time{routing}", caption, figure)
 
 
-def _queue(report: Simulated) -> Plot:
+def _queue(report: SimulationReport) -> Plot:
     x_axis, unit_s = time_axis(max(result.duration_s for result in report.results))
     figure = canvas(x_axis, {"rangemode": "tozero", "title": {"text": "Requests", "standoff": 6}})
     for index, result in enumerate(report.results):

@@ -1,0 +1,52 @@
+"""What a reader of `simulate`'s figures could take wrongly."""
+
+from collections.abc import Iterator, Sequence
+
+from kvtune.records.common import Notice
+from kvtune.records.simulation import Remedy, RouterResult
+from kvtune.sim.fleet import fitting
+from kvtune.traces.trace import Trace
+from kvtune.units import format_duration
+
+_LEAST_TARGETS_PER_TRACE = 10
+
+
+def rejection_notices(
+    result: RouterResult, remedies: Sequence[Remedy], paged: Trace, hbm_pages: int
+) -> Iterator[Notice]:
+    if not result.rejected_requests:
+        return
+    message = (
+        f"{result.rejected_requests:,} requests can never fit in "
+        f"{hbm_pages * paged.block_tokens:,} tokens of HBM with their output. They are left out of "
+        "every figure."
+    )
+    gained = int(fitting(paged, 2 * hbm_pages).sum()) - result.served_requests
+    if gained and any(remedy.remedy == "fp8" for remedy in remedies):
+        message += f" Only the fp8 remedy serves {gained:,} of them, so its load is heavier."
+    yield Notice("requests_rejected", message)
+
+
+def short_trace_notices(
+    results: Sequence[RouterResult], trace: Trace, target_s: float | None
+) -> Iterator[Notice]:
+    """A queue may grow until it is a target long, so a brief run passes above the true capacity."""
+    factors = [r.max_load.rate_factor for r in results if r.max_load and r.max_load.rate_factor]
+    if target_s is None or not factors:
+        return
+    span_s = float(trace.arrival_s[-1]) / max(factors)
+    if span_s < _LEAST_TARGETS_PER_TRACE * target_s:
+        yield Notice(
+            "trace_too_short",
+            f"At the highest load the trace lasts only {format_duration(span_s)}, so a growing "
+            f"queue can still meet a target of {format_duration(target_s)}. The fleet may not "
+            "sustain that rate. Use a longer trace.",
+        )
+
+
+def link_notice(result: RouterResult) -> Notice:
+    return Notice(
+        "link_saturated",
+        f"With {result.router} routing, the queue waits for loads from DRAM or SSD, whose link is "
+        "busier than the GPUs. A faster link or a larger fast tier would help.",
+    )

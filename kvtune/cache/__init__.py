@@ -1,0 +1,1 @@
+"""The one cache core: tiers, their look-up, and the moves between them."""

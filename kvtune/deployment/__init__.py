@@ -1,1 +1,0 @@
-"""Models, GPUs, memory tiers and what prefill costs on them."""

@@ -1,0 +1,1 @@
+"""LMCache: its rules, its policy and its flags."""

@@ -1,0 +1,90 @@
+"""vLLM with an LMCache server, which holds the tiers below HBM."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kvtune.cache.plan import Plan, TierSpec
+from kvtune.engines import flags, tiers
+from kvtune.engines.engine import Engine
+from kvtune.engines.vllm import engine as vllm
+from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.records.common import Notice
+from kvtune.records.recommendation import Launch
+from kvtune.units import format_bytes
+
+VERSION = f"{vllm.VERSION} with LMCache 0.5.7.post1"
+
+_LRU = "lmcache-lru"
+_CHOICES = (_LRU, f"{_LRU}:watermark=0.9:eviction_ratio=0.1")
+_DRAM_FLAGS = {"watermark": "--eviction-trigger-watermark", "eviction_ratio": "--eviction-ratio"}
+_SSD_KEYS = {"watermark": "trigger_watermark", "eviction_ratio": "eviction_ratio"}
+_STAGING_GIB = "20"  # what the server allocates at start-up anyway
+
+
+class Lmcache(Engine):
+    def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
+        return tiers.plan_of(capacities_blocks, {"hbm": vllm.HBM_POLICY, "dram": _LRU, "ssd": _LRU})
+
+    def variants(self, plan: Plan, level: int) -> list[Plan]:
+        choices = _CHOICES if level else ()
+        return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
+
+    def refusal(self, plan: Plan) -> str | None:
+        allowed = {"hbm": [vllm.HBM_POLICY], "dram": [_LRU], "ssd": [_LRU]}
+        wrong_policy = tiers.policy_refusal(VERSION, plan, allowed)
+        return wrong_policy or tiers.placement_refusal(VERSION, plan, ("dram", "ssd"))
+
+    def launch(self, plan: Plan) -> Launch:
+        args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
+        if len(plan.tiers) == 1:
+            return Launch(VERSION, args, {}, [], [*notes, "HBM alone needs no LMCache server."])
+        by_name = tiers.tiers_by_name(plan)
+        server = ["lmcache", "server", "--eviction-policy", "LRU"]
+        notes.append("Start the server first. Its sizes are in GiB, for all ranks together.")
+        if "dram" in by_name:
+            server += self._dram_args(by_name["dram"])
+        else:
+            server += ["--l1-size-gb", _STAGING_GIB, "--l2-store-policy", "skip_l1"]
+            notes.append(f"The {_STAGING_GIB} GiB of DRAM only stage what moves to and from disk.")
+        if "ssd" in by_name:
+            server += flags.json_flag("--l2-adapter", self._adapter(by_name["ssd"]))
+            notes.append(flags.SSD_PATH_NOTE)
+        return Launch(
+            VERSION, args + vllm.connector_args("LMCacheMPConnector", {}), {}, server, notes
+        )
+
+    def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
+        lower = plan.names[1:]
+        by_name = tiers.tiers_by_name(plan)
+        return [
+            *tiers.coarse_trace_notices(self, "vLLM's hold", VLLM_BLOCK_TOKENS),
+            *tiers.single_copy_notices(self, "LMCache", lower),
+            *(self._watermark_notice(name, by_name[name]) for name in lower),
+        ]
+
+    def _dram_args(self, dram: TierSpec) -> list[str]:
+        args = ["--l1-size-gb", flags.gib_text(tiers.pooled_bytes(self, dram))]
+        for parameter, value in dram.policy.arguments:
+            args += [_DRAM_FLAGS[parameter], str(value)]
+        return args
+
+    def _adapter(self, ssd: TierSpec) -> dict[str, Any]:
+        settings = {_SSD_KEYS[parameter]: value for parameter, value in ssd.policy.arguments}
+        return {
+            "type": "fs_native",
+            "base_path": flags.SSD_PATH,
+            "max_capacity_gb": float(flags.gib_text(tiers.pooled_bytes(self, ssd))),
+            "eviction": {"eviction_policy": "LRU"} | settings,
+        }
+
+    def _watermark_notice(self, name: str, tier: TierSpec) -> Notice:
+        settings = tiers.policy_settings(tier.policy)
+        most, dropped = settings["watermark"], settings["eviction_ratio"]
+        least, size_bytes = most * (1 - dropped), tiers.pooled_bytes(self, tier)
+        return Notice(
+            "watermark_eviction",
+            f"LMCache drops {dropped:.0%} of its chunks once {name.upper()} is {most:.0%} full, "
+            f"so it keeps {100 * least:.0f} to {most:.0%} of {format_bytes(size_bytes)}: "
+            f"{format_bytes(least * size_bytes)} to {format_bytes(most * size_bytes)}. "
+            "The simulation does the same.",
+        )

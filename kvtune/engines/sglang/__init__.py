@@ -1,0 +1,1 @@
+"""SGLang: its rules, its policies and its flags."""

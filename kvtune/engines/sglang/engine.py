@@ -1,0 +1,143 @@
+"""SGLang with HiCache, whose one eviction policy governs both HBM and DRAM."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kvtune.cache.plan import Plan, TierSpec
+from kvtune.engines import flags, tiers
+from kvtune.engines.engine import Engine
+from kvtune.policies.spec import PolicySpec
+from kvtune.records.choices import Placement
+from kvtune.records.common import Notice
+from kvtune.records.recommendation import Launch
+from kvtune.units import GB
+
+VERSION = "SGLang 1.0.1"
+
+_PREFIX = "sglang-"
+_LRU, _LFU, _SLRU, _TLRU, _FILE = (_PREFIX + key for key in ("lru", "lfu", "slru", "tlru", "file"))
+_TREE_POLICIES = (_LRU, _LFU, _SLRU, _TLRU)
+_COUNT_HITS = (_LFU, _SLRU)
+_CHOICES = (
+    *(_LRU, _LFU, _SLRU),
+    *(f"{_TLRU}:threshold={tokens}:next_prompt_estimate=256" for tokens in (2048, 8192)),
+)
+_THROUGH, _SELECTIVE, _BACK = "write_through", "write_through_selective", "write_back"
+_PAGE_TOKENS = 1
+
+
+class Sglang(Engine):
+    def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
+        return tiers.plan_of(capacities_blocks, {"hbm": _LRU, "dram": _LRU, "ssd": _FILE})
+
+    def variants(self, plan: Plan, level: int) -> list[Plan]:
+        if plan.names[level] == "ssd":
+            return []
+        policy, write = plan.tiers[0].policy, _write_policy(plan)
+        settings = [
+            (choice, _THROUGH if write == _BACK and choice in _COUNT_HITS else write)
+            for choice in _CHOICES
+        ]
+        if level:
+            settings += [(policy.text, _THROUGH), (policy.text, _SELECTIVE)]
+            settings.append((_LRU if policy.info.name in _COUNT_HITS else policy.text, _BACK))
+        return tiers.accepted_others(self, plan, (_set(plan, *pair) for pair in settings))
+
+    def refusal(self, plan: Plan) -> str | None:
+        allowed = {"hbm": _TREE_POLICIES, "dram": _TREE_POLICIES, "ssd": [_FILE]}
+        if "ssd" in plan.names and "dram" not in plan.names:
+            return f"{VERSION} reaches an SSD only through DRAM. Add --dram, or leave out --ssd."
+        return (
+            tiers.policy_refusal(VERSION, plan, allowed)
+            or tiers.placement_refusal(VERSION, plan, ["ssd"])
+            or _tree_refusal(plan)
+            or self._size_refusal(plan)
+        )
+
+    def launch(self, plan: Plan) -> Launch:
+        by_name, environment = tiers.tiers_by_name(plan), {}
+        args = flags.replica_args(self.replica, "--tp-size", "fp8_e4m3")
+        args += _policy_args(plan.tiers[0].policy)
+        notes = flags.replica_notes(self.replica)
+        if dram := by_name.get("dram"):
+            args += ["--enable-hierarchical-cache", "--hicache-size", str(self._rank_gb(dram))]
+            if _write_policy(plan) != _THROUGH:
+                args += ["--hicache-write-policy", _write_policy(plan)]
+            kept = self._rank_gb(dram) * GB / tiers.rank_bytes(self, dram)
+            notes.append(
+                "--hicache-size is in whole decimal GB for each rank, rounded down: "
+                f"{kept:.1%} of the DRAM that was simulated."
+            )
+        if ssd := by_name.get("ssd"):
+            config = {"max_size": f"{self._rank_gb(ssd)}G"} | dict(ssd.policy.arguments)
+            args += ["--hicache-storage-backend", "file"]
+            args += flags.json_flag("--hicache-storage-backend-extra-config", config)
+            environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = flags.SSD_PATH
+            notes += ["max_size is in decimal GB for each rank's files.", flags.SSD_PATH_NOTE]
+        return Launch(VERSION, args, environment, [], notes)
+
+    def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
+        return tiers.coarse_trace_notices(self, "SGLang's pages hold", _PAGE_TOKENS)
+
+    def _rank_gb(self, tier: TierSpec) -> int:
+        return tiers.rank_bytes(self, tier) // GB
+
+    def _size_refusal(self, plan: Plan) -> str | None:
+        for name, tier in zip(plan.names[1:], plan.tiers[1:], strict=True):
+            if not self._rank_gb(tier):
+                return (
+                    f"{VERSION} sizes {name.upper()} in whole GB for each rank, and this one "
+                    f"rounds down to 0. Give --{name} at least {self.replica.tp + 1}GB."
+                )
+        return None
+
+
+def _write_policy(plan: Plan) -> str:
+    dram = tiers.tiers_by_name(plan).get("dram")
+    if dram and dram.placement is Placement.EXCLUSIVE:
+        return _BACK
+    return _SELECTIVE if dram and _is_selective(dram.policy) else _THROUGH
+
+
+def _is_selective(policy: PolicySpec) -> bool:
+    return ("write", "selective") in policy.arguments
+
+
+def _set(plan: Plan, policy: str, write: str) -> Plan:
+    plan = plan.with_policy(0, policy)
+    if "dram" not in plan.names:
+        return plan
+    plan = plan.with_policy(1, f"{policy}:write=selective" if write == _SELECTIVE else policy)
+    placement = Placement.EXCLUSIVE if write == _BACK else Placement.WRITE_THROUGH
+    return plan.changed(1, placement=placement)
+
+
+def _policy_config(policy: PolicySpec) -> dict[str, Any]:
+    """Every parameter of the ordering, since SGLang's defaults needn't be kvtune's."""
+    return {key: value for key, value in tiers.policy_settings(policy).items() if key != "write"}
+
+
+def _policy_args(policy: PolicySpec) -> list[str]:
+    if policy.info.name == _LRU:
+        return []
+    args = ["--radix-eviction-policy", policy.info.name.removeprefix(_PREFIX)]
+    config = _policy_config(policy)
+    return args + (flags.json_flag("--radix-eviction-policy-config", config) if config else [])
+
+
+def _tree_refusal(plan: Plan) -> str | None:
+    hbm, dram = plan.tiers[0].policy, tiers.tiers_by_name(plan).get("dram")
+    if _is_selective(hbm):
+        return f"{VERSION} writes selectively only to DRAM. Remove write=selective from HBM."
+    if not dram:
+        return None
+    if _policy_args(hbm) != _policy_args(dram.policy):
+        return (
+            f"{VERSION} has one policy for HBM and DRAM, "
+            f"so it can't run {hbm.text} above {dram.policy.text}."
+        )
+    if _write_policy(plan) == _BACK and _is_selective(dram.policy):
+        return f"{VERSION} can't write back to an exclusive DRAM tier and write selectively too."
+    if _write_policy(plan) == _BACK and hbm.info.name in _COUNT_HITS:
+        return f"{VERSION} counts no hits with an exclusive DRAM tier, so {hbm.text} would be LRU."
+    return None

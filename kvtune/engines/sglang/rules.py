@@ -1,0 +1,16 @@
+"""How SGLang caches, and its policies by name."""
+
+from kvtune.policies.info import EngineRules, PolicyInfo
+
+SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
+
+POLICIES = tuple(
+    PolicyInfo(name, f"engines.sglang.{source}", summary, rules=SGLANG)
+    for name, source, summary in (
+        ("sglang-lru", "policies:SglangLru", "SGLang's default: whole leaves by recency"),
+        ("sglang-lfu", "policies:SglangLfu", "SGLang's leaves by hit count"),
+        ("sglang-slru", "policies:SglangSlru", "SGLang's leaves, unreused first"),
+        ("sglang-tlru", "policies:SglangTlru", "SGLang's leaves, spare tails first"),
+        ("sglang-file", "file_store:SglangFile", "SGLang's file store: LRU in bulk"),
+    )
+)

@@ -1,0 +1,1 @@
+"""vLLM: its rules, its policies and its flags."""

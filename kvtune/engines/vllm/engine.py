@@ -1,0 +1,123 @@
+"""vLLM with its own offloading connector."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kvtune.cache.plan import Plan, TierSpec
+from kvtune.engines import flags, tiers
+from kvtune.engines.engine import Engine
+from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.models.replica import Replica
+from kvtune.plugins.vllm.settings import environment_for
+from kvtune.records.common import Notice
+from kvtune.records.recommendation import Launch
+from kvtune.units import format_bytes, format_duration
+
+VERSION = "vLLM 0.35.0"
+HBM_POLICY = "vllm-lru"
+
+_LRU, _ARC, _PLUGIN = "vllm-offload-lru", "vllm-offload-arc", "vllm-offload-forecast"
+_POLICY_KEYS = {
+    _LRU: {},
+    _ARC: {"eviction_policy": "arc"},
+    _PLUGIN: {
+        "eviction_policy": "ForecastPolicy",
+        "cache_policy_module_path": "kvtune.engines.vllm_plugin",
+    },
+}
+_DRAM_CHOICES = (_LRU, f"{_LRU}:store_threshold=2", _ARC, f"{_ARC}:store_threshold=2", _PLUGIN)
+_CONNECTOR_PARAMETERS = ("store_threshold", "max_tracker_size")
+
+
+class Vllm(Engine):
+    def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
+        return tiers.plan_of(capacities_blocks, {"hbm": HBM_POLICY, "dram": _LRU, "ssd": _LRU})
+
+    def variants(self, plan: Plan, level: int) -> list[Plan]:
+        choices = _DRAM_CHOICES if plan.names[level] == "dram" else ()
+        return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
+
+    def refusal(self, plan: Plan) -> str | None:
+        allowed = {"hbm": [HBM_POLICY], "dram": list(_POLICY_KEYS), "ssd": [_LRU]}
+        return (
+            tiers.policy_refusal(VERSION, plan, allowed)
+            or tiers.placement_refusal(VERSION, plan, ("dram", "ssd"))
+            or _parameter_refusal(plan)
+        )
+
+    def launch(self, plan: Plan) -> Launch:
+        dram, has_ssd = tiers.tiers_by_name(plan).get("dram"), "ssd" in plan.names
+        args, notes = replica_args(self.replica), flags.replica_notes(self.replica)
+        environment = {}
+        if dram:
+            args += ["--kv-offloading-size", flags.gib_text(tiers.pooled_bytes(self, dram))]
+            notes.append("--kv-offloading-size is in GiB, for all ranks together.")
+        if dram and dram.policy.info.name == _PLUGIN:
+            environment = environment_for(self.replica.model)
+            notes.append("Install kvtune beside vLLM, which imports the policy from it.")
+        keys = self._dram_keys(dram) if dram else {}
+        keys |= _ssd_keys(below_dram=bool(dram)) if has_ssd else {}
+        if keys:
+            args += connector_args("OffloadingConnector", keys)
+        if has_ssd:
+            notes.append(flags.SSD_PATH_NOTE)
+        return Launch(VERSION, args, environment, [], notes)
+
+    def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
+        notices = tiers.coarse_trace_notices(self, "vLLM's hold", VLLM_BLOCK_TOKENS)
+        if "dram" in plan.names:
+            notices += tiers.single_copy_notices(self, "vLLM", plan.names[1:])
+        if ssd := tiers.tiers_by_name(plan).get("ssd"):
+            notices.append(self._unbounded_notice(ssd, written_bytes_per_s["ssd"]))
+        return notices
+
+    def _dram_keys(self, dram: TierSpec) -> dict[str, Any]:
+        keys: dict[str, Any] = _POLICY_KEYS[dram.policy.info.name] | dict(dram.policy.arguments)
+        chunks_per_block = self.block_tokens // VLLM_BLOCK_TOKENS
+        if keys.get("store_threshold", 0) > 1 and chunks_per_block > 1:
+            # The simulated tracker counts the trace's blocks, so the real one needs more entries.
+            entries = tiers.policy_settings(dram.policy)["max_tracker_size"]
+            keys["max_tracker_size"] = entries * chunks_per_block
+        return keys
+
+    def _unbounded_notice(self, ssd: TierSpec, written_bytes_per_s: float) -> Notice:
+        size_bytes = tiers.rank_bytes(self, ssd) * self.replica.tp
+        pace = "This trace gives no rate at which it fills."
+        if written_bytes_per_s > 0:
+            pace = (
+                f"At {format_bytes(written_bytes_per_s)}/s, {format_bytes(size_bytes)} fill in "
+                f"about {format_duration(size_bytes / written_bytes_per_s)}."
+            )
+        return Notice(
+            "ssd_unbounded",
+            f"The SSD is simulated as LRU, but {VERSION} won't enforce its size: it deletes "
+            f"nothing from disk. {pace} Clean the folder yourself, or use --engine lmcache, "
+            "whose server enforces the size.",
+        )
+
+
+def replica_args(replica: Replica) -> list[str]:
+    return flags.replica_args(replica, "--tensor-parallel-size", "fp8")
+
+
+def connector_args(connector: str, keys: Mapping[str, Any]) -> list[str]:
+    config = {"kv_connector": connector, "kv_role": "kv_both"}
+    extra = {"kv_connector_extra_config": keys} if keys else {}
+    return flags.json_flag("--kv-transfer-config", config | extra)
+
+
+def _parameter_refusal(plan: Plan) -> str | None:
+    for tier in plan.tiers:
+        arguments = dict(tier.policy.arguments)
+        if "ssd" in plan.names and arguments.get("store_threshold", 0) > 1:
+            return f"{VERSION} rejects store_threshold where there is an SSD tier."
+        if unknown := [key for key in arguments if key not in _CONNECTOR_PARAMETERS]:
+            return f"{VERSION} has no setting for {unknown[0]} in {tier.policy.text}."
+    return None
+
+
+def _ssd_keys(below_dram: bool) -> dict[str, Any]:
+    if below_dram:
+        tier = {"type": "fs", "root_dir": flags.SSD_PATH}
+        return {"spec_name": "TieringOffloadingSpec", "secondary_tiers": [tier]}
+    return {"spec_name": "FSOffloadingSpec", "root_dir": flags.SSD_PATH}

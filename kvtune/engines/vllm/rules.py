@@ -1,0 +1,35 @@
+"""How vLLM caches, and its policies by name."""
+
+from kvtune.policies.info import EngineRules, PolicyInfo
+
+VLLM_BLOCK_TOKENS = 64
+
+VLLM_HBM = EngineRules(
+    caps_last_token=True, holds_partial_block=True, chunk_tokens=VLLM_BLOCK_TOKENS
+)
+VLLM_OFFLOAD = EngineRules(chunk_tokens=VLLM_BLOCK_TOKENS, skips_served_head=True)
+
+POLICIES = (
+    PolicyInfo(
+        "vllm-lru", "engines.vllm.gpu_pool:VllmLru", "vLLM's pool of GPU blocks", rules=VLLM_HBM
+    ),
+    PolicyInfo(
+        "vllm-offload-lru",
+        "engines.vllm.offload:OffloadLru",
+        "vLLM's default for DRAM",
+        rules=VLLM_OFFLOAD,
+    ),
+    PolicyInfo(
+        "vllm-offload-arc",
+        "engines.vllm.offload_arc:OffloadArc",
+        "vLLM's own ARC for DRAM",
+        pins_own_hits=False,
+        rules=VLLM_OFFLOAD,
+    ),
+    PolicyInfo(
+        "vllm-offload-forecast",
+        "engines.vllm.offload_forecast:OffloadForecast",
+        "kvtune's plug-in for vLLM's DRAM tier",
+        rules=VLLM_OFFLOAD,
+    ),
+)

@@ -1,0 +1,1 @@
+"""Models, GPUs and the time that their work takes."""

@@ -1,0 +1,35 @@
+"""What the vLLM plug-in reads from the environment, since vLLM passes it no settings."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from kvtune.errors import InputError
+from kvtune.estimator.plugin_rules import doubling_depth
+
+if TYPE_CHECKING:
+    from kvtune.models.model import Model
+
+DOUBLING_VARIABLE = "KVTUNE_COST_DOUBLING_TOKENS"
+DEFAULT_DOUBLING_TOKENS = 16_384  # between Qwen3-Coder-30B-A3B's 6,944 and Llama-3.1-8B's 26,624
+
+
+def environment_for(model: "Model") -> dict[str, str]:
+    """The variables that tell the plug-in what a hit saves on `model`."""
+    depth = model.window_tokens or 0  # from here on, only the full layers get dearer
+    return {DOUBLING_VARIABLE: str(doubling_depth(model.prefill_flops, depth, step=1))}
+
+
+def doubling_tokens(environment: Mapping[str, str]) -> float:
+    """The depth at which a token's attention costs as much as its weights."""
+    text = environment.get(DOUBLING_VARIABLE, "").strip()
+    try:
+        tokens = float(text or DEFAULT_DOUBLING_TOKENS)
+    except ValueError:
+        tokens = math.nan
+    if not tokens >= 1:
+        raise InputError(
+            f"{DOUBLING_VARIABLE} is {text!r}, but must be a number of tokens, 1 or more, or "
+            "'inf'. Unset it, or copy its value from `kvtune recommend`."
+        )
+    return tokens

@@ -1,1 +1,0 @@
-"""Policies that follow a real engine to the token."""

@@ -1,0 +1,31 @@
+"""What drivers know of a policy without importing it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class EngineRules(NamedTuple):
+    """Where an engine's cache departs from the plain cache model, apart from what it evicts."""
+
+    caps_last_token: bool = False  # the last token must be run, so its block is never a hit
+    holds_partial_block: bool = False  # a running request's unfilled block takes a slot
+    chunk_tokens: int = 1  # only whole chunks are stored and hit
+    skips_served_head: bool = False  # once it serves a hit, it isn't shown what came from above
+
+
+_PLAIN = EngineRules()
+
+
+@dataclass(frozen=True)
+class PolicyInfo:
+    """`source` is `module:Class` within kvtune, or an outside policy's `module:function`."""
+
+    name: str
+    source: str
+    summary: str
+    is_oracle: bool = False
+    admits_all: bool = True
+    fills_capacity: bool = True  # evicts only when it is full
+    pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
+    rules: EngineRules = _PLAIN
+    is_outside: bool = False

@@ -1,1 +1,0 @@
-"""Replays of a trace through one cache or a hierarchy of them."""

@@ -1,1 +1,0 @@
-"""Replicas that batch requests, preempt them and share them out: what `simulate` runs."""

@@ -1,0 +1,1 @@
+"""The two loops over the cache core: the replay, and the fleet."""

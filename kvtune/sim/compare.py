@@ -1,0 +1,96 @@
+"""`replay`: policies by capacities, each on one cache."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+from msgspec.structs import asdict
+
+from kvtune.analysis.accounting import Accounting
+from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
+from kvtune.cache.plan import TierSpec
+from kvtune.errors import InputError
+from kvtune.policies.spec import PolicySpec
+from kvtune.records.choices import HitRule
+from kvtune.records.common import Notice
+from kvtune.records.replay import Replay, ReplayResult
+from kvtune.sim.lru_equivalent import LruEquivalent
+from kvtune.sim.replay import Outcome, Replayer
+from kvtune.sim.sweep import Sweeper
+from kvtune.traces.lengths_only import require_ids
+from kvtune.traces.tree import Int64s
+from kvtune.units import Size
+
+HitsListener = Callable[[ReplayResult, Int64s], None]
+
+
+def compare_policies(
+    accounting: Accounting,
+    policies: Sequence[PolicySpec],
+    capacities: Sequence[Size],
+    *,
+    hit_rule: HitRule = HitRule.PREFIX,
+    warmup_ratio: float = 0.0,
+    sweeper: Sweeper | None = None,
+    on_hits: HitsListener | None = None,
+) -> Replay:
+    """`on_hits` gets each result with the hit tokens of every request, warm-up included."""
+    trace = accounting.trace
+    require_ids(trace, "replay")
+    if not 0 <= warmup_ratio < 1:
+        raise InputError(f"--warmup is {warmup_ratio}, but is a share of the requests. Try 0.1.")
+    first_request = int(warmup_ratio * len(trace))
+    capacities_blocks = [accounting.blocks_in(size) for size in capacities]
+    specs = [TierSpec(*pair) for pair in product(policies, capacities_blocks)]
+    simulation = Replayer(trace, accounting.prefix_cost, hit_rule)
+    outcomes = (sweeper or Sweeper()).run(simulation, [[spec] for spec in specs])
+
+    lru = LruEquivalent(accounting, first_request)
+    results = []
+    for spec, outcome in zip(specs, outcomes, strict=True):
+        results.append(_result(accounting, spec, outcome, first_request, lru))
+        if on_hits:
+            hit_blocks = outcome.ledger.hit_blocks[0].astype("int64")
+            on_hits(results[-1], hit_blocks * trace.block_tokens)
+    settings = {
+        "policies": [policy.text for policy in policies],
+        "capacities_blocks": capacities_blocks,
+        "hit_rule": hit_rule,
+        "warmup_ratio": warmup_ratio,
+        "warmup_requests": first_request,
+    }
+    return Replay(
+        command="replay",
+        settings=base_settings(accounting) | settings,
+        warnings=base_warnings(accounting) + _never_full(capacities, accounting),
+        trace=trace.summary(),
+        model=model_summary(accounting),
+        results=results,
+    )
+
+
+def _result(
+    accounting: Accounting, spec: TierSpec, outcome: Outcome, first_request: int, lru: LruEquivalent
+) -> ReplayResult:
+    ledger = outcome.ledger
+    hit_blocks = int(ledger.hit_blocks[0, first_request:].sum(dtype="int64"))
+    saved_cost = float(ledger.saved_cost[first_request:].sum())
+    totals = accounting.cache_result(spec.capacity_blocks, hit_blocks, saved_cost, first_request)
+    return ReplayResult(
+        **asdict(totals),
+        policy=spec.policy.text,
+        holes_per_request=float(ledger.holes[first_request:].mean()),
+        evicted_blocks=outcome.evicted_blocks[0],
+        metadata_entries=outcome.metadata_entries[0],
+        lru_equivalent_blocks=lru.capacity_blocks(spec, hit_blocks, saved_cost),
+        elapsed_s=outcome.elapsed_s,
+    )
+
+
+def _never_full(capacities: Sequence[Size], accounting: Accounting) -> list[Notice]:
+    unique_blocks = accounting.trace.unique_blocks
+    roomy = [size.text for size in capacities if accounting.blocks_in(size) >= unique_blocks]
+    message = (
+        f"All {unique_blocks:,} distinct blocks fit in {', '.join(roomy)}, "
+        "so this trace is too short to tell policies apart there."
+    )
+    return [Notice("never_fills", message)] if roomy else []
