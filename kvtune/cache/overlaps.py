@@ -20,7 +20,7 @@ class Overlaps(Struct):
     stays: NDArray[np.bool_]  # by request
     output_blocks: Int64s  # by request: what the outputs of those still running take
     leavers: Int64s  # those that stay, in the order in which they leave
-    finished_before_request: Int64s  # [r + 1] of them have left when request r comes
+    finished_before_request: Int64s
 
     @classmethod
     def none(cls) -> Self:

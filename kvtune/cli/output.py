@@ -22,17 +22,20 @@ from kvtune.reports.page import Page
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions:
     json: Annotated[bool, Option("--json", help="Print one JSON document instead.")] = False
+    details: Annotated[bool, Option("--details", help="Print the evidence too.")] = False
 
     def emit(self, document: Document, page: Page) -> None:
         from kvtune.reports.json_document import to_json
+        from kvtune.reports.notes import standing_alone
         from kvtune.reports.terminal import render_page
 
         with standard_output() as stream:
             if self.json:
                 stream.buffer.write(to_json(document))
             else:
-                stream.write(render_page(page, stream))
-        warn(document.warnings)
+                stream.write(render_page(page, stream, document.warnings, self.details))
+        in_full = self.json or self.details
+        warn(document.warnings if in_full else standing_alone(document.warnings, page))
 
 
 @dataclass(frozen=True, kw_only=True)

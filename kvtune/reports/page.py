@@ -3,7 +3,7 @@
 All strings are plain text. Each output escapes them in its own way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 
@@ -50,5 +50,10 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
+    """All but `details` fits a screen. `stated` has the codes of warnings that it gives itself."""
+
     answer: str
     sections: Sequence[Section]
+    details: Sequence[Section] = ()
+    subject: str = ""  # what was asked about: the model, the hardware and the trace
+    stated: Collection[str] = ()

@@ -1,5 +1,6 @@
 """Draws a page on a terminal, within 80 columns."""
 
+from collections.abc import Sequence
 from typing import TextIO
 
 from rich import box
@@ -7,6 +8,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from kvtune.records.common import Notice
+from kvtune.reports.notes import closing_line
 from kvtune.reports.page import Bullets, Chart, Command, Page, Part, Table
 from kvtune.reports.plain_text import visible
 from kvtune.reports.text_chart import draw_chart
@@ -20,13 +23,17 @@ def plain(text: str, style: str = "") -> Text:
     return Text(visible(text), style)
 
 
-def render_page(page: Page, stream: TextIO) -> str:
+def render_page(
+    page: Page, stream: TextIO, warnings: Sequence[Notice] = (), details: bool = False
+) -> str:
     """Return the text for `stream`, in the width, colours and characters that it can show."""
     console = Console(file=stream, highlight=False)
     console.width = min(console.width, MOST_COLUMNS)
     with console.capture() as drawn:
         console.print(plain(page.answer, "bold"))
-        for section in page.sections:
+        if page.subject:
+            console.print(plain(page.subject))
+        for section in (*page.sections, *(page.details if details else ())):
             console.print()
             if section.title:
                 console.print(plain(section.title, "bold cyan"))
@@ -34,6 +41,9 @@ def render_page(page: Page, stream: TextIO) -> str:
                 if isinstance(before, Table) and isinstance(part, Table):
                     console.print()
                 console.print(_draw(part, console), soft_wrap=isinstance(part, Command))
+        if not details and (closing := closing_line(warnings, page)):
+            console.print()
+            console.print(plain(closing, "dim"))
     return "".join(line.rstrip() + "\n" for line in drawn.get().splitlines())
 
 

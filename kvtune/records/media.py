@@ -1,0 +1,11 @@
+"""The kinds of memory that a tier can be made of."""
+
+from enum import StrEnum
+
+
+class Medium(StrEnum):
+    """Fastest first. The values are what options and documents call the tiers."""
+
+    HBM = "hbm"
+    DRAM = "dram"
+    SSD = "ssd"

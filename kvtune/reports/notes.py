@@ -1,0 +1,29 @@
+"""Which warnings stand alone, and which share a report's closing line."""
+
+from collections.abc import Sequence
+
+from kvtune.records.common import Notice
+from kvtune.reports.page import Page
+
+# These don't change the answer, so a few words do until someone asks for details.
+_IN_BRIEF = {
+    "synthetic_trace": "synthetic trace",
+    "hbm_estimated": "HBM estimated",
+    "prompts_only": "prompts only",
+    "output_never_hit": "answers never hit",
+    "generated_counted": "answers cached",
+    "trace_too_coarse": "coarse blocks",
+    "rate_changed": "rate changed",
+    "watermark_eviction": "LMCache evicts early",
+    "latent_kept_once": "latent KV stored once",
+}
+
+
+def standing_alone(warnings: Sequence[Notice], page: Page) -> list[Notice]:
+    return [w for w in warnings if w.code not in _IN_BRIEF and w.code not in page.stated]
+
+
+def closing_line(warnings: Sequence[Notice], page: Page) -> str:
+    brief = dict.fromkeys(_IN_BRIEF[w.code] for w in warnings if w.code in _IN_BRIEF)
+    notes = f"Notes: {'; '.join(brief)}. " if brief else ""
+    return f"{notes}More: --details" if brief or page.details else ""
