@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kvtune.errors import InputError
-from kvtune.models.model import Floats
+from kvtune.models.kv_groups import Floats
 from kvtune.models.replica import Replica
 from kvtune.records.calibration import Calibration
 from kvtune.records.common import Notice

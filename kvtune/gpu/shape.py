@@ -113,7 +113,8 @@ def refuse_unsupported(replica: Replica) -> None:
 
 def _layer_windows(model: Model, layers: int | None) -> tuple[int | None, ...]:
     """Keep the model's mix of full and windowed layers, in whole repeats of a short pattern."""
-    full = Fraction(model.full_layers, model.layers).limit_denominator(_LONGEST_LAYER_PATTERN)
-    pattern = [None] * full.numerator + [model.window_tokens] * (full.denominator - full.numerator)
+    full = Fraction(model.layers_of("full"), model.layers).limit_denominator(_LONGEST_LAYER_PATTERN)
+    windowed = full.denominator - full.numerator
+    pattern = [None] * full.numerator + [model.longest_window_tokens] * windowed
     wanted = min(layers or _DEFAULT_LAYERS, model.layers)
     return tuple(pattern * -(-wanted // len(pattern)))

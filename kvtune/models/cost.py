@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, cast, overload
 import msgspec
 
 from kvtune.errors import InputError, unknown_name
-from kvtune.models.model import Counts, Floats
+from kvtune.models.kv_groups import Counts, Floats
 from kvtune.models.replica import Replica
 from kvtune.records.calibration import Calibration, Rate, Seconds
 from kvtune.records.common import Notice, Settings

@@ -4,12 +4,14 @@ from collections import Counter
 
 from kvtune.models.architectures import FAMILIES, Family, check_sizeable, refusal
 from kvtune.models.config_keys import ConfigKeys
+from kvtune.models.kv_groups import KvGroup, KvKind
 from kvtune.models.layers import DeltaNet, Experts, LatentAttention, Quantization
 from kvtune.models.model import Model
 from kvtune.models.quantization import parse_quantization
 from kvtune.records.common import Notice
 
 _FULL, _WINDOWED, _RECURRENT = "full_attention", "sliding_attention", "linear_attention"
+_KV_KINDS: dict[str, KvKind] = {_FULL: "full", _WINDOWED: "windowed", _RECURRENT: "recurrent"}
 _TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 _MOST_LAYERS_OR_HEADS = 4096
 
@@ -39,10 +41,7 @@ def parse_config(outer: ConfigKeys, name: str) -> Model:
         hidden_size=hidden_size,
         vocab_size=config.count("vocab_size"),
         tied_embeddings=config.flag("tie_word_embeddings", outer.flag("tie_word_embeddings")),
-        full_layers=kinds[_FULL],
-        windowed_layers=kinds[_WINDOWED],
-        recurrent_layers=kinds[_RECURRENT],
-        window_tokens=config.count("sliding_window") if kinds[_WINDOWED] else None,
+        kv_groups=_kv_groups(config, kinds),
         query_heads=query_heads,
         kv_heads=1 if latent else _kv_heads(config, query_heads),
         head_size=head_size,
@@ -58,11 +57,19 @@ def parse_config(outer: ConfigKeys, name: str) -> Model:
     )
 
 
+def _kv_groups(config: ConfigKeys, kinds: Counter[str]) -> tuple[KvGroup, ...]:
+    return tuple(
+        KvGroup(kind, kinds[name], config.count("sliding_window") if name == _WINDOWED else 0)
+        for name, kind in _KV_KINDS.items()
+        if kinds[name]
+    )
+
+
 def _layer_kinds(config: ConfigKeys, model_type: str, layers: int) -> Counter[str]:
     kinds = Counter(config.items("layer_types", str)) or _implied_kinds(config, model_type, layers)
     has_delta_net = config.has("linear_num_value_heads")
     for kind, count in kinds.items():
-        if count and kind not in (_FULL, _WINDOWED) and not (kind == _RECURRENT and has_delta_net):
+        if count and (kind not in _KV_KINDS or (kind == _RECURRENT and not has_delta_net)):
             raise refusal(config, model_type, f"it has layers of type {kind!r}")
     if kinds.total() != layers:
         raise config.error(f"'layer_types' lists {kinds.total()} layers, but there are {layers}")

@@ -1,17 +1,15 @@
 """A model's geometry, and the bytes and FLOPs that follow from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kvtune.errors import InputError, unknown_name
+from kvtune.models.kv_groups import Counts, Floats, KvGroup, KvKind
 from kvtune.models.layers import DeltaNet, Experts, LatentAttention, Matrix, Quantization
 from kvtune.records.common import Notice
-
-Counts = NDArray[np.integer[Any]]
-Floats = NDArray[np.float64]
 
 _KV_BITS = {"bf16": 16, "fp8": 8, "int8": 8, "int4": 4}
 KV_DTYPES = tuple(_KV_BITS)
@@ -28,11 +26,7 @@ class Model:
     vocab_size: int
     tied_embeddings: bool = False
 
-    full_layers: int
-    windowed_layers: int = 0
-    recurrent_layers: int = 0
-    window_tokens: int | None = None
-
+    kv_groups: tuple[KvGroup, ...]
     query_heads: int
     kv_heads: int
     head_size: int
@@ -49,12 +43,19 @@ class Model:
     assumptions: tuple[Notice, ...] = ()  # what its config left open
 
     @property
-    def attention_layers(self) -> int:
-        return self.full_layers + self.windowed_layers
+    def layers(self) -> int:
+        return sum(group.layers for group in self.kv_groups)
+
+    def layers_of(self, kind: KvKind) -> int:
+        return sum(group.layers for group in self.kv_groups if group.kind == kind)
 
     @property
-    def layers(self) -> int:
-        return self.attention_layers + self.recurrent_layers
+    def attention_groups(self) -> list[KvGroup]:
+        return [group for group in self.kv_groups if group.is_attention]
+
+    @property
+    def longest_window_tokens(self) -> int:
+        return max(group.window_tokens for group in self.kv_groups)
 
     @property
     def mlp_layers(self) -> int:
@@ -106,9 +107,12 @@ class Model:
 
     def decode_kv_bytes(self, tokens: Counts, kv_dtype: str, tp: int) -> Floats:
         """Return the KV that one token's attention over `tokens` reads."""
-        windowed = np.minimum(tokens, self.window_tokens or 0)
-        layer_tokens = self.full_layers * tokens + self.windowed_layers * windowed
-        return np.asarray(layer_tokens * float(self._kv_bytes(1, kv_dtype, tp)))
+        count = _widened(tokens)
+        reads = (
+            group.visible_tokens(count) * self._kv_bytes([group], kv_dtype, tp)
+            for group in self.attention_groups
+        )
+        return np.asarray(sum(reads))
 
     def tp_choices(self) -> list[int]:
         """Return the tensor-parallel sizes that give every rank the same whole heads."""
@@ -123,11 +127,12 @@ class Model:
 
         A hybrid counts only its full layers: engines keep the others' state just at resume points.
         """
-        return self._kv_bytes(self.full_layers or self.windowed_layers, kv_dtype, tp)
+        full = [group for group in self.kv_groups if group.kind == "full"]
+        return self._kv_bytes(full or self.attention_groups, kv_dtype, tp)
 
     def all_layers_kv_bytes_per_token(self, kv_dtype: str = "bf16", tp: int = 1) -> int:
         """Return what a token costs where windowed layers keep it too."""
-        return self._kv_bytes(self.attention_layers, kv_dtype, tp)
+        return self._kv_bytes(self.attention_groups, kv_dtype, tp)
 
     @overload
     def prefill_flops(self, tokens: int) -> int: ...
@@ -144,35 +149,30 @@ class Model:
     def attention_flops(self, tokens: int | Counts) -> int | Floats:
         """Return the part of `prefill_flops` spent on attention and recurrence, not on weights."""
         count = _widened(tokens)
-        window = self.window_tokens or 0
-        inside = min(count, window) if isinstance(count, int) else np.minimum(count, window)
-        full_pairs = count * (count + 1) // 2
-        windowed_pairs = inside * (inside + 1) // 2 + (count - inside) * window
-        pairs = self.full_layers * full_pairs + self.windowed_layers * windowed_pairs
-        flops_per_pair = 2 * self.query_heads * (self.head_size + self.value_size)
-        recurrence = self.recurrent_layers * self.recurrent.flops_per_token if self.recurrent else 0
-        return flops_per_pair * pairs + recurrence * count
+        return sum(group.layers * self._layer_flops(group, count) for group in self.kv_groups)
 
     @property
     def approximations(self) -> tuple[Notice, ...]:
         """Where this model's figures aren't exact."""
         messages = {}
-        if self.windowed_layers and self.full_layers:
+        windowed, recurrent = self.layers_of("windowed"), self.layers_of("recurrent")
+        window_tokens = self.longest_window_tokens
+        if windowed and self.layers_of("full"):
             messages["windowed_layers"] = (
-                f"{self.windowed_layers} of its {self.layers} layers see only the last "
-                f"{self.window_tokens:,} tokens. Engines keep that window just where a prompt can "
+                f"{windowed} of its {self.layers} layers see only the last "
+                f"{window_tokens:,} tokens. Engines keep that window just where a prompt can "
                 f"resume, so only the full layers are counted: {self.kv_bytes_per_token():,} bytes "
                 f"a token in bf16, against {self.all_layers_kv_bytes_per_token():,} in all layers. "
                 "Capacities and hits are upper bounds."
             )
-        elif self.windowed_layers:
+        elif windowed:
             messages["windowed_layers"] = (
-                f"every layer sees only the last {self.window_tokens:,} tokens, but whole prompts "
+                f"every layer sees only the last {window_tokens:,} tokens, but whole prompts "
                 "are counted as cached. An engine that drops older tokens needs less memory."
             )
-        if self.recurrent_layers:
+        if recurrent:
             messages["recurrent_layers"] = (
-                f"{self.recurrent_layers} of its {self.layers} layers are recurrent. Their "
+                f"{recurrent} of its {self.layers} layers are recurrent. Their "
                 "checkpoints take memory that isn't counted, and a real hit must end on one, so "
                 "capacities and hits are upper bounds."
             )
@@ -197,7 +197,18 @@ class Model:
             bits -= quantized * (_PLAIN_WEIGHT_BITS - self.quantization.bits_per_weight)
         return round(bits / 8)
 
-    def _kv_bytes(self, layers: int, kv_dtype: str, tp: int) -> int:
+    def _layer_flops(self, group: KvGroup, tokens: int | Floats) -> int | Floats:
+        if self.recurrent and not group.is_attention:
+            return self.recurrent.flops_per_token * tokens
+        flops_per_pair = 2 * self.query_heads * (self.head_size + self.value_size)
+        return flops_per_pair * group.attended_pairs(tokens)
+
+    def _layer_matrices(self, group: KvGroup) -> list[Matrix]:
+        if self.recurrent and not group.is_attention:
+            return self.recurrent.matrices(self.hidden_size)
+        return self.attention_matrices()
+
+    def _kv_bytes(self, groups: Iterable[KvGroup], kv_dtype: str, tp: int) -> int:
         if kv_dtype not in _KV_BITS:
             raise unknown_name("KV dtype", kv_dtype, KV_DTYPES)
         if tp not in self.tp_choices():
@@ -207,15 +218,14 @@ class Model:
             )
         head = self.latent.kv_rank + self.latent.rope_size if self.latent else 2 * self.head_size
         heads = max(self.kv_heads, tp)  # every rank holds at least one
-        return -(-layers * heads * head * _KV_BITS[kv_dtype] // 8)
+        elements = sum(group.layers * heads * head for group in groups)
+        return -(-elements * _KV_BITS[kv_dtype] // 8)
 
     @property
     def _common_weights(self) -> int:
         """All of the layers' matrices but routers and routed experts."""
-        weights = self.attention_layers * _weights(self.attention_matrices())
+        weights = sum(g.layers * _weights(self._layer_matrices(g)) for g in self.kv_groups)
         weights += self.mlp_layers * _weights(self.mlp_matrices(self.mlp_width))
-        if self.recurrent:
-            weights += self.recurrent_layers * _weights(self.recurrent.matrices(self.hidden_size))
         if self.experts:
             weights += self.experts.layers * _weights(self.mlp_matrices(self.experts.shared_width))
         return weights

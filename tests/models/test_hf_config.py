@@ -65,7 +65,7 @@ def test_gpt2_has_its_own_spelling_and_no_gate():
 )
 def test_which_layers_are_windowed(changes, full, windowed):
     model = parse(sliding_window=32, **changes)
-    assert (model.full_layers, model.windowed_layers) == (full, windowed)
+    assert (model.layers_of("full"), model.layers_of("windowed")) == (full, windowed)
 
 
 def test_a_model_with_only_windowed_layers_counts_them_all():

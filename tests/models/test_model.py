@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kvtune.models.catalog import load_model, model_presets
+from kvtune.models.kv_groups import KvGroup
 
 PRESETS = {model.name: model for model in model_presets()}
 
@@ -109,6 +112,23 @@ def test_flops_are_the_sum_over_positions(name, tokens):
     attention = sum(map(ATTENTION_FLOPS_AT_POSITION[name], range(1, tokens + 1)))
     assert model.attention_flops(tokens) == attention
     assert model.prefill_flops(tokens) == attention + 2 * model.active_weights * tokens
+
+
+def test_groups_with_different_windows_add_up():
+    groups = (KvGroup("full", 2), KvGroup("windowed", 3, 10), KvGroup("windowed", 5, 100))
+    model = replace(PRESETS["llama-3.1-8b"], kv_groups=groups)
+    layer_bytes = 8 * 2 * 128 * 2
+    seen = [2 * p + 3 * min(p, 10) + 5 * min(p, 100) for p in range(201)]
+    assert model.kv_bytes_per_token() == 2 * layer_bytes
+    assert model.all_layers_kv_bytes_per_token() == 10 * layer_bytes
+    assert model.attention_flops(200) == 4 * 32 * 128 * sum(seen)
+    reads = model.decode_kv_bytes(np.arange(201), "bf16", 1)
+    assert reads.tolist() == [tokens * layer_bytes for tokens in seen]
+
+
+def test_recurrent_layers_read_no_kv():
+    reads = PRESETS["qwen3-next-80b-a3b"].decode_kv_bytes(np.array([1000]), "bf16", 1)
+    assert reads.tolist() == [1000 * 12 * 2 * 2 * 256 * 2]
 
 
 @given(st.sampled_from(sorted(PRESETS)), st.lists(st.integers(0, 2**31 - 1), max_size=5))

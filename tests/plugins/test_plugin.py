@@ -15,6 +15,7 @@ from kvtune.engines.vllm import plugin_outlook
 from kvtune.errors import InputError
 from kvtune.estimator.hazard import AGES, best_yield, best_yields
 from kvtune.models.catalog import load_model
+from kvtune.models.kv_groups import KvGroup
 from kvtune.plugins.vllm import forecaster, key_memory
 from kvtune.plugins.vllm.policy import ChunkPolicy
 from kvtune.plugins.vllm.settings import DOUBLING_VARIABLE, doubling_tokens, environment_for
@@ -209,7 +210,7 @@ def test_the_environment_carries_the_depth_at_which_cost_doubles(model, tokens):
 
 
 def test_cost_never_doubles_where_every_layer_is_windowed():
-    model = replace(MODEL, full_layers=0, windowed_layers=48, window_tokens=4096)
+    model = replace(MODEL, kv_groups=(KvGroup("windowed", 48, window_tokens=4096),))
     assert doubling_tokens(environment_for(model)) == math.inf
 
 

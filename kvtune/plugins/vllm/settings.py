@@ -16,7 +16,7 @@ DEFAULT_DOUBLING_TOKENS = 16_384  # between Qwen3-Coder-30B-A3B's 6,944 and Llam
 
 def environment_for(model: "Model") -> dict[str, str]:
     """The variables that tell the plug-in what a hit saves on `model`."""
-    depth = model.window_tokens or 0  # from here on, only the full layers get dearer
+    depth = model.longest_window_tokens  # from here on, only the full layers get dearer
     return {DOUBLING_VARIABLE: str(doubling_depth(model.prefill_flops, depth, step=1))}
 
 
