@@ -1,10 +1,12 @@
 """Hit tokens beside those of the engines' own classes."""
 
+from functools import partial
+
 import pytest
 
 from kvtune.policies.registry import POLICIES
 from tests.support.replays import hits
-from tests.support.shared_data import golden_rows, shared_trace
+from tests.support.shared_data import generated_rows, generated_trace, golden_rows, shared_trace
 
 MEASURED = [
     "vllm-lru",
@@ -27,19 +29,32 @@ def name_in(row):
     return row["policy"].partition(":")[0]
 
 
-@pytest.mark.parametrize("name", MEASURED)
-def test_hits_are_the_engines(shared, name):
-    rows = [row for row in golden_rows(shared, "engine_hits") if name_in(row) == name]
+def assert_hits_match(name, table, trace_named):
+    rows = [row for row in table if name_in(row) == name]
     assert rows
     wrong = []
     for row in rows:
-        trace, expected = shared_trace(shared, row["trace"]), int(row["hit_tokens"])
+        trace, expected = trace_named(row["trace"]), int(row["hit_tokens"])
         found = sum(hits(trace, row["policy"], int(row["capacity_blocks"]))) * trace.block_tokens
         if abs(found - expected) > TOLERANCES.get((name, row["trace"]), 0) * expected:
             wrong.append((row, found))
     assert not wrong
 
 
-def test_every_row_is_compared(shared):
-    assert {name_in(row) for row in golden_rows(shared, "engine_hits")} == set(MEASURED)
+@pytest.mark.parametrize("name", MEASURED)
+def test_hits_on_generated_traces_are_the_engines(name):
+    assert_hits_match(name, generated_rows("engine_hits"), generated_trace)
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_hits_on_public_traces_are_the_engines(shared, name):
+    assert_hits_match(name, golden_rows(shared, "engine_hits"), partial(shared_trace, shared))
+
+
+def test_every_generated_row_is_compared():
+    assert {name_in(row) for row in generated_rows("engine_hits")} == set(MEASURED)
     assert set(MEASURED) <= set(POLICIES)
+
+
+def test_every_public_row_is_compared(shared):
+    assert {name_in(row) for row in golden_rows(shared, "engine_hits")} == set(MEASURED)

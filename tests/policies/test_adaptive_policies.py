@@ -7,7 +7,7 @@ from kvtune.policies.classic.hit_density import HitDensity, bucket_of, width_of
 from kvtune.policies.classic.sketch import Sketch
 from tests.support.driver import Driver
 from tests.support.replays import hits
-from tests.support.shared_data import golden_rows, shared_trace
+from tests.support.shared_data import generated_rows, generated_trace
 from tests.support.traces import letters, trace_of
 
 
@@ -130,11 +130,11 @@ def test_lhd_learns_to_keep_most_of_a_loop_that_defeats_lru():
     assert sum(hits(trace, "lhd", 100)) > 0.75 * most_hits
 
 
-def test_lhd_beats_lru_on_the_zipf_keys(shared):
-    rows = [row for row in golden_rows(shared, "libcachesim_hits") if row["policy"] == "lru"]
+def test_lhd_beats_lru_on_the_zipf_keys():
+    rows = [row for row in generated_rows("libcachesim_hits") if row["policy"] == "lru"]
     assert rows
     for row in rows:
-        found = sum(hits(shared_trace(shared, "zipf"), "lhd", int(row["capacity_blocks"])))
+        found = sum(hits(generated_trace("zipf_keys"), "lhd", int(row["capacity_blocks"])))
         assert found > int(row["hits"]), row
 
 

@@ -4,7 +4,7 @@ from kvtune.policies.registry import POLICIES
 from kvtune.sim.replay import Replayer
 from kvtune.sim.sweep import Sweeper
 from tests.support.replays import hits, squared_cost, tier
-from tests.support.shared_data import golden_rows, shared_trace
+from tests.support.shared_data import generated_rows, generated_trace, golden_rows, shared_trace
 
 # How far a policy may be from libcachesim, as a share of its hits.
 EXACT = ("lru", "fifo", "lfu", "arc", "belady", "clock", "sieve", "slru", "twoq")
@@ -28,28 +28,28 @@ def test_every_row_of_the_ideal_hits(shared):
         assert dict(zip(expected, found, strict=True)) == expected, name
 
 
-def hits_beside_libcachesim(shared, policy):
+def hits_beside_libcachesim(policy):
     """Return our hits and libcachesim's at each capacity that it was run with."""
-    rows = [row for row in golden_rows(shared, "libcachesim_hits") if row["policy"] == policy]
+    rows = [row for row in generated_rows("libcachesim_hits") if row["policy"] == policy]
     assert rows
-    trace = shared_trace(shared, "zipf")
+    trace = generated_trace("zipf_keys")
     return [
         (sum(hits(trace, policy, int(row["capacity_blocks"]))), int(row["hits"])) for row in rows
     ]
 
 
 @pytest.mark.parametrize(("policy", "tolerance"), TOLERANCES.items())
-def test_single_blocks_hit_as_in_libcachesim(shared, policy, tolerance):
-    for found, expected in hits_beside_libcachesim(shared, policy):
+def test_single_blocks_hit_as_in_libcachesim(policy, tolerance):
+    for found, expected in hits_beside_libcachesim(policy):
         assert abs(found - expected) <= tolerance * expected
 
 
 @pytest.mark.parametrize("policy", NO_WORSE)
-def test_single_blocks_hit_no_less_than_in_libcachesim(shared, policy):
-    for found, floor in hits_beside_libcachesim(shared, policy):
+def test_single_blocks_hit_no_less_than_in_libcachesim(policy):
+    for found, floor in hits_beside_libcachesim(policy):
         assert found >= floor
 
 
-def test_every_policy_that_libcachesim_has_is_compared(shared):
-    measured = {row["policy"] for row in golden_rows(shared, "libcachesim_hits")}
+def test_every_policy_that_libcachesim_has_is_compared():
+    measured = {row["policy"] for row in generated_rows("libcachesim_hits")}
     assert measured & set(POLICIES) == {*TOLERANCES, *NO_WORSE}

@@ -7,7 +7,7 @@ import pytest
 from tests.support.reference_policies import REFERENCES
 from tests.support.reference_replay import as_lists, reference_ledger
 from tests.support.replays import hits, replay
-from tests.support.shared_data import shared_trace
+from tests.support.shared_data import generated_lines, generated_trace
 from tests.support.traces import branching_prompts, capacities_for, letters, trace_of
 
 
@@ -24,11 +24,11 @@ def test_drawn_traces(policy, rule):
 
 
 @pytest.mark.parametrize("policy", REFERENCES)
-def test_the_edge_trace(shared, policy):
-    lines = (shared / "golden/edge_trace.jsonl").read_text().splitlines()
+def test_the_edge_trace(policy):
+    lines = generated_lines("edge.jsonl.gz")
     prompts = [row["hash_ids"][: row["input_length"] // 512] for row in map(json.loads, lines)]
     for capacity in (4, 30):
-        ledger = replay(shared_trace(shared, "edge"), (policy, capacity), rule="any")
+        ledger = replay(generated_trace("edge"), (policy, capacity), rule="any")
         assert as_lists(ledger) == reference_ledger(prompts, (policy, capacity), rule="any")
 
 

@@ -1,6 +1,5 @@
-"""Against vLLM's real scheduler, on the first 200 conversation requests, all queued at once."""
+"""Against vLLM's real scheduler, on a trace's first 200 requests, all queued at once."""
 
-import csv
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +8,12 @@ import pytest
 from kvtune.sim.deployment import Batching
 from kvtune.traces.shaping import reblock, select
 from tests.support.serving import served
-from tests.support.shared_data import shared_trace
+from tests.support.shared_data import generated_rows, generated_trace, golden_rows, shared_trace
 
 COUNTS = ("steps", "preemptions", "resume_hit_tokens", "scheduled_tokens", "peak_running")
 
 
-@pytest.mark.parametrize("run", range(7))
-def test_every_count_is_vllms(shared, run):
-    with (shared / "golden/scheduler_runs.csv").open() as file:
-        golden = list(csv.DictReader(file))[run]
-    whole = shared_trace(shared, "conversation")
+def assert_counts_match(whole, golden):
     trace = replace(select(whole, np.arange(len(whole)) < 200), arrival_s=np.zeros(200))
     batching = Batching(
         int(golden["max_num_batched_tokens"]),
@@ -32,3 +27,14 @@ def test_every_count_is_vllms(shared, run):
     counts = result.counts | {"hit_tokens": result.requests.hit_tokens.sum()}
     keys = (*COUNTS, "hit_tokens")
     assert {key: counts[key] for key in keys} == {key: int(golden[key]) for key in keys}
+
+
+@pytest.mark.parametrize("golden", generated_rows("scheduler_runs"), ids=lambda row: row["run"])
+def test_every_count_on_a_generated_trace_is_vllms(golden):
+    assert_counts_match(generated_trace(golden["trace"]), golden)
+
+
+@pytest.mark.parametrize("run", range(7))
+def test_every_count_on_a_public_trace_is_vllms(shared, run):
+    golden = golden_rows(shared, "scheduler_runs")[run]
+    assert_counts_match(shared_trace(shared, "conversation"), golden)
