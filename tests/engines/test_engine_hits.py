@@ -21,7 +21,6 @@ MEASURED = [
 TOLERANCES = {
     ("vllm-lru", "agentic"): 0.0001,
     ("vllm-lru", "edge"): 0.02,
-    ("vllm-offload-arc", "edge"): 0.02,
 }
 
 
