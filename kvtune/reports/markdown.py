@@ -56,9 +56,10 @@ def _draw(part: Part) -> str:
 
 
 def _table(table: Table) -> str:
-    rule = ["---" if column < table.text_columns else "--:" for column in range(len(table.header))]
+    rule = ["--:" if is_figure else "---" for is_figure in table.is_figure]
+    titles = table.header or [""] * len(rule)  # Markdown has no table without a header
     header, *rows = (
-        [_inline(cell).replace("|", "\\|") for cell in row] for row in (table.header, *table.rows)
+        [_inline(cell).replace("|", "\\|") for cell in row] for row in (titles, *table.rows)
     )
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 

@@ -9,11 +9,21 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Table:
-    """The first `text_columns` columns are words and the rest are figures."""
+    """The first `text_columns` columns are words and the rest are figures.
+
+    A table without a header is all words, and its last column may hold a sentence.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
+
+    @property
+    def is_figure(self) -> list[bool]:
+        """For each column."""
+        if not self.header:
+            return [False] * max(map(len, self.rows), default=0)
+        return [column >= self.text_columns for column in range(len(self.header))]
 
 
 @dataclass(frozen=True)

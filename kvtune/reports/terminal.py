@@ -1,5 +1,6 @@
 """Draws a page on a terminal, within 80 columns."""
 
+import re
 from collections.abc import Sequence
 from typing import TextIO
 
@@ -68,9 +69,10 @@ def _draw(part: Part, console: Console) -> RenderableType:
 
 def _table(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, title in enumerate(table.header):
-        is_text = column < table.text_columns
-        drawn.add_column(plain(title), justify="left" if is_text else "right", overflow="fold")
+    drawn.show_header = bool(table.header)
+    for column, is_figure in enumerate(table.is_figure):
+        title = plain(table.header[column] if table.header else "")
+        drawn.add_column(title, justify="right" if is_figure else "left", overflow="fold")
     for row in table.rows:
         drawn.add_row(*map(_cell, row))
     return drawn
@@ -80,4 +82,4 @@ def _cell(text: str) -> Text:
     """A long policy gets a line for each parameter, since a value cut in two reads as another."""
     if len(text) <= _LONGEST_POLICY or " " in text.partition(":")[0]:
         return plain(text)
-    return Text("\n  :").join(map(plain, text.split(":")))
+    return Text("\n  :").join(map(plain, re.split(r":(?=\S)", text)))

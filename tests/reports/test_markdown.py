@@ -32,3 +32,8 @@ def test_each_part_keeps_its_kind():
     assert "<ul><li>one</li><li>two</li></ul>" in html
     assert '<pre><code class="language-sh">--a \\--b ```</code></pre>' in html
     assert '<pre><code class="language-text">1 |███' in html
+
+
+def test_a_table_without_a_header_keeps_its_first_row_as_data():
+    html = as_html(Table((), [["HBM", "Keep it."]]))
+    assert "<th></th><th></th></tr></thead><tbody><tr><td>HBM</td><td>Keep it.</td>" in html

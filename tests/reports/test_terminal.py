@@ -44,3 +44,15 @@ def test_no_color_turns_off_colour_on_a_terminal(monkeypatch):
     assert "\x1b[1;36mtitle" in drawn()
     monkeypatch.setenv("NO_COLOR", "1")
     assert "\x1b[1mtitle" in drawn()
+
+
+def test_a_table_without_a_header_has_no_rule_and_wraps_its_last_column():
+    rows = [
+        ("HBM", "870 GiB", "vllm-lru", "Keep: no policy gains 1% here."),
+        ("DRAM", "931 GiB", "forecast", "Most of what LRU stores here is never used again, " * 2),
+    ]
+    assert drawn(Table((), rows)).splitlines()[3:] == [
+        "HBM   870 GiB  vllm-lru  Keep: no policy gains 1% here.",
+        "DRAM  931 GiB  forecast  Most of what LRU stores here is never used again, Most",
+        "                         of what LRU stores here is never used again,",
+    ]
