@@ -20,7 +20,6 @@ def ingest(
     Example:
       kvtune ingest logs/ -o trace.parquet
     """
-    from kvtune.reports.pages.lengths_only import written_lengths_page
     from kvtune.reports.pages.listings import written_trace_page
     from kvtune.traces.store import write_store
 
@@ -28,5 +27,4 @@ def ingest(
     loaded = trace.load()
     write_store(loaded, path)
     written = loaded.written_to(path, "ingest")
-    page = written_trace_page if loaded.origin.has_ids else written_lengths_page
-    output.emit(written, page(written))
+    output.emit(written, written_trace_page(written))

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from kvtune.records.common import Document
-from kvtune.reports.page import Bullets, Chart, Command, Page, Part, Table
+from kvtune.reports.notes import brief_notes, standing_alone
+from kvtune.reports.page import Bullets, Chart, Command, Page, Part, Section, Table
 from kvtune.reports.plain_text import visible
 from kvtune.reports.text_chart import draw_chart
 
@@ -19,26 +20,43 @@ _LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+](?: |$)|-[- ]*$))")
 
 def render_markdown(document: Document, page: Page) -> str:
     blocks = [f"## kvtune {document.command}", f"**{_inline(page.answer)}**"]
-    if document.warnings:
-        blocks += ["### Warnings", _bullets(warning.message for warning in document.warnings)]
-    for index, section in enumerate(page.sections):
+    blocks.append(_paragraph(page.subject))
+    alone = [warning.message for warning in standing_alone(document.warnings, page)]
+    minor = [warning.message for warning in document.warnings if warning.message not in alone]
+    blocks += _sections([*_listed("Warnings", alone), *page.sections])
+    if details := _sections([*page.details, *_listed("Notes", minor)]):
+        blocks += _folded(f"{brief_notes(document.warnings)}Details", details)
+    blocks += _folded("Assumptions", [_assumptions(document)])
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _listed(title: str, items: Sequence[str]) -> list[Section]:
+    return [Section(title, [Bullets(items)])] if items else []
+
+
+def _sections(sections: Sequence[Section]) -> list[str]:
+    blocks = []
+    for index, section in enumerate(sections):
         if section.title:
             blocks.append(f"### {_inline(section.title)}")
-        elif index or document.warnings:
+        elif index:
             blocks.append("---")  # or it would read as part of the section above
         blocks += map(_draw, section.parts)
-    return "\n\n".join(filter(None, [*blocks, *_assumptions(document)])) + "\n"
+    return blocks
 
 
-def _assumptions(document: Document) -> list[str]:
+def _folded(summary: str, blocks: Sequence[str]) -> list[str]:
+    return [f"<details>\n<summary>{summary}</summary>", *blocks, "</details>"]
+
+
+def _assumptions(document: Document) -> str:
     settings = {"kvtune_version": document.kvtune_version} | document.settings
     rows = [
         (key, value if isinstance(value, str) else json.dumps(value, default=str))
         for key, value in settings.items()
         if value is not None
     ]
-    table = _table(Table(("Setting", "Value"), rows, text_columns=2))
-    return ["<details>\n<summary>Assumptions</summary>", table, "</details>"]
+    return _table(Table(("Setting", "Value"), rows, text_columns=2))
 
 
 def _draw(part: Part) -> str:

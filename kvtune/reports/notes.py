@@ -16,6 +16,7 @@ _IN_BRIEF = {
     "rate_changed": "rate changed",
     "watermark_eviction": "LMCache evicts early",
     "latent_kept_once": "latent KV stored once",
+    "eviction_ends_sharing": "dropping tokens ends prefix sharing",
 }
 
 
@@ -23,7 +24,11 @@ def standing_alone(warnings: Sequence[Notice], page: Page) -> list[Notice]:
     return [w for w in warnings if w.code not in _IN_BRIEF and w.code not in page.stated]
 
 
-def closing_line(warnings: Sequence[Notice], page: Page) -> str:
+def brief_notes(warnings: Sequence[Notice]) -> str:
     brief = dict.fromkeys(_IN_BRIEF[w.code] for w in warnings if w.code in _IN_BRIEF)
-    notes = f"Notes: {'; '.join(brief)}. " if brief else ""
-    return f"{notes}More: --details" if brief or page.details else ""
+    return f"Notes: {'; '.join(brief)}. " if brief else ""
+
+
+def closing_line(warnings: Sequence[Notice], page: Page) -> str:
+    notes = brief_notes(warnings)
+    return f"{notes}More: --details" if notes or page.details else ""

@@ -3,8 +3,11 @@
 All strings are plain text. Each output escapes them in its own way.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+
+MOST_COLUMNS = 80
+LONGEST_POLICY = 20  # on one line, in a table that is short of room
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,11 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
+
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, str]], text_columns: int = 1) -> "Table":
+        """From rows that name their columns."""
+        return cls(list(rows[0]), [list(row.values()) for row in rows], text_columns)
 
     @property
     def is_figure(self) -> list[bool]:
@@ -44,7 +52,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Command:
-    """Shell text to paste, which must not be wrapped."""
+    """Shell text to paste, which must get no line breaks of our own."""
 
     lines: Sequence[str]
 

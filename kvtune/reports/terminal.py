@@ -11,12 +11,18 @@ from rich.text import Text
 
 from kvtune.records.common import Notice
 from kvtune.reports.notes import closing_line
-from kvtune.reports.page import Bullets, Chart, Command, Page, Part, Table
+from kvtune.reports.page import (
+    LONGEST_POLICY,
+    MOST_COLUMNS,
+    Bullets,
+    Chart,
+    Command,
+    Page,
+    Part,
+    Table,
+)
 from kvtune.reports.plain_text import visible
 from kvtune.reports.text_chart import draw_chart
-
-MOST_COLUMNS = 80
-_LONGEST_POLICY = 20
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -51,7 +57,7 @@ def render_page(
 def _draw(part: Part, console: Console) -> RenderableType:
     match part:
         case Table():
-            return _table(part)
+            return _table(part, console.width)
         case Bullets():
             grid = RichTable.grid(padding=(0, 1))
             grid.add_column()
@@ -67,19 +73,24 @@ def _draw(part: Part, console: Console) -> RenderableType:
             return plain(part)
 
 
-def _table(table: Table) -> RichTable:
+def _table(table: Table, columns: int) -> RichTable:
+    widths = [
+        max(map(len, cells))
+        for cells in zip(*filter(None, (table.header, *table.rows)), strict=True)
+    ]
+    is_cramped = sum(widths) + 2 * (len(widths) - 1) > columns
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     drawn.show_header = bool(table.header)
     for column, is_figure in enumerate(table.is_figure):
         title = plain(table.header[column] if table.header else "")
         drawn.add_column(title, justify="right" if is_figure else "left", overflow="fold")
     for row in table.rows:
-        drawn.add_row(*map(_cell, row))
+        drawn.add_row(*map(_cell if is_cramped else plain, row))
     return drawn
 
 
 def _cell(text: str) -> Text:
     """A long policy gets a line for each parameter, since a value cut in two reads as another."""
-    if len(text) <= _LONGEST_POLICY or " " in text.partition(":")[0]:
+    if len(text) <= LONGEST_POLICY or " " in text.partition(":")[0]:
         return plain(text)
     return Text("\n  :").join(map(plain, re.split(r":(?=\S)", text)))

@@ -75,6 +75,7 @@ def test_usage_errors(kvtune, option):
 def test_markdown(analyze):
     runs = inline_runs(analyze("--markdown -").out)
     assert sum("<img src=x> @team" in text_of(run) for run in runs) >= 2
+    assert any(text_of(run).startswith(f"{SHOWN}, 4 requests") for run in runs)
     assert any(f"Model: {SHOWN}," in text_of(run) for run in runs)
     children = [child for run in runs for child in run]
     assert {c.type for c in children} == {"text", "code_inline", "strong_open", "strong_close"}
@@ -87,10 +88,12 @@ def test_markdown(analyze):
 @example("+")
 @example("a\\|b")
 def test_any_text_reads_back_from_any_place_in_markdown(text):
-    page = Page(text, [Section(text, [text, Bullets([text]), Table([text], [[text]])])])
+    page = Page(
+        text, [Section(text, [text, Bullets([text]), Table([text], [[text]])])], subject=text
+    )
     document = Document(command="analyze", settings={"model": text}, warnings=[])
     runs = inline_runs(render_markdown(document, page))
-    for run in [*runs[1:7], runs[-1]]:
+    for run in [*runs[1:8], runs[-1]]:
         assert text_of(run) == text.strip()
         prose = [child.content for child in run if child.type == "text"]
         assert not any(sign in part for part in prose for sign in ("@", "#", "$", "://", "www."))

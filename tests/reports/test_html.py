@@ -90,6 +90,52 @@ def test_each_plan_stands_at_what_its_own_tiers_hold(kvtune, letters):
     assert running == {"Computing": 0.75, "DRAM loads": 0.25}
 
 
+def test_recommends_charts_take_sizes_and_ratios_from_the_record(kvtune, letters):
+    options = f"{MODEL} --hbm 2blocks --dram 3blocks --json"
+    advice = msgspec.convert(kvtune("recommend", letters(TRACE), options).document, Recommendation)
+    # One of several replicas, whose DRAM holds a block in an eighth of the bytes that HBM takes.
+    hbm, dram = advice.default.tiers
+    tiers = [replace(hbm, hit_tokens=30), replace(dram, hit_tokens=10, capacity_bytes=24 * 2**20)]
+    plan = replace(advice.default, tiers=tiers, token_hit_ratio=0.4, prefill_time_s=7.0)
+    advice.default = advice.recommended = plan
+    advice.headroom = replace(advice.headroom, capacity_bytes=24 * 2**20)
+    page = Report(render_html(advice, Page("", [])))
+
+    title = "Where each input token was served from"
+    shares = {name: bars["text"][0] for name, bars in page.series(title).items()}
+    assert shares == {"HBM": "30.0%", "DRAM": "10.0%", "Computed": "60.0%"}
+    assert page.rows(title)[0] == "Default, 40.0% hit"
+    assert page.rows("Prefill time")[1] == "Default, 7 s"
+    series = page.series("Input tokens hit, by capacity")
+    assert series["Default, 40.0%"]["hovertext"][0].endswith("<br>HBM 128 MiB, DRAM 24 MiB")
+    assert series["Belady, 50.0%"]["hovertext"][0].endswith("<br>24 MiB")
+    assert series["LRU"]["hovertext"][-1].endswith("50.0% at 1.54k tokens")
+
+
+def test_the_curve_passes_through_every_size_in_analyzes_table(report):
+    # Each prompt returns after 0 to 299 others, so that few sizes are on the curve's own grid.
+    prompts = [chr(0x100 + n) for n in range(300)]
+    page = report("analyze", MODEL, [*prompts, *reversed(prompts)])
+    hovers = page.series("Input tokens hit, by capacity")["LRU"]["hovertext"]
+    # 90% of 300 hits take 270 blocks, and are 45% of 600 requests.
+    assert "LRU<br>45.0% at 16.9 GiB" in hovers
+    cells = page.of("td")
+    assert cells[cells.index("90% of hits") :][1:4] == ["16.9 GiB", "270", "45.0%"]
+
+
+def test_the_screen_comes_before_the_charts_and_the_details_after():
+    page = Page("answer", [Section("Screen", ["a"])], [Section("Evidence", ["b"])], "subject")
+    report = Report(render_html(retention(), page))
+    assert report.of("h2")[:3] == ["Screen", "Recall, by method and depth", "Evidence"]
+    assert report.of("p")[1] == "subject"
+
+
+def test_a_replay_that_failed_its_checks_has_no_chart_of_times():
+    document = replace(validation(), failed_checks=["A page was stale."])
+    page = Report(render_html(document, validation_page(document)))
+    assert list(page.figures) == ["Tokens hit, by tier"]
+
+
 def test_a_plan_without_the_curve_still_reads(kvtune, letters):
     plan = kvtune("recommend", letters(TRACE), MODEL, "--json").document
     del plan["sizing"]["lru_curve"]
@@ -131,7 +177,9 @@ def test_retention_is_a_heat_map_of_methods_by_depths():
 
 def test_the_users_text_stays_text():
     parts = [MARKUP, Table([MARKUP], [[MARKUP]]), Bullets([MARKUP]), Command([MARKUP])]
-    page = Report(render_html(validation(MARKUP), Page(MARKUP, [Section(MARKUP, parts)])))
+    page = Report(
+        render_html(validation(MARKUP), Page(MARKUP, [Section(MARKUP, parts)], subject=MARKUP))
+    )
     for tag in ("h1", "h2", "p", "th", "td", "pre", "dd"):
         assert MARKUP in page.of(tag), tag
     assert page.of("li") == [MARKUP, MARKUP]

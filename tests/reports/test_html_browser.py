@@ -4,8 +4,10 @@ import re
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from kvtune.reports.html import render_html
+from kvtune.reports.page import Bullets, Command, Page, Section, Table
 from kvtune.reports.pages.retention import retention_page
 from kvtune.reports.pages.validation import validation_page
 from tests.support.html_reports import MARKUP, retention, validation
@@ -69,3 +71,36 @@ def test_the_charts_draw_offline_and_without_errors(tab, every_chart):
         Object.assign(new Image(), {src: 'none.png', onerror: () => setTimeout(refused, 2000)});
     })"""
     assert tab.evaluate(refusal) == "img-src"
+
+
+def crowded_page():
+    """Made up, and as full as a recommendation gets."""
+    header = ("", "Hits", "TTFT p50", "TTFT p90", "TTFT p99", "Prefill time", "Cost a month")
+    figures = ("29.1%", "812 ms", "2.71 s", "12.6 min", "58.9 min", "103,200")
+    plans = Table(header, [(name, *figures) for name in ("Default", "Running", "Recommended")])
+    reason = "Most of what LRU stores here is never used again, so the plug-in stores less."
+    tiers = [
+        (name, "931 GiB", "vllm-lru:store_threshold=2", reason) for name in ("HBM", "DRAM", "SSD")
+    ]
+    gates = Bullets(["Passed: the recommended plan hits 33.0% of tokens; the least is 30.0%."] * 3)
+    flags = Command(
+        ["vllm serve MODEL \\", "--kv-transfer-config '{" + '"key":"value",' * 19 + '"a":1}\'']
+    )
+    sections = [Section("", [plans]), Section("", [Table((), tiers)]), Section("Gates", [gates])]
+    answer = "Overloaded: a queue stands for 100% of the run, and p90 TTFT is 89.7 min. " * 3
+    subject = "llama-3.1-70b, 4 replicas of 8 H200, vLLM 0.35.0, 12,031 requests over 59 min"
+    return Page(answer, [*sections, Section("", [flags])], subject=subject)
+
+
+def test_the_first_screen_holds_all_but_charts_and_details(tab, tmp_path):
+    path = tmp_path / "report.html"
+    document = replace(retention(), full=replace(retention().full, recall=[]))  # no slow plotly
+    path.write_text(render_html(document, crowded_page()), encoding="utf-8")
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.goto(path.as_uri())
+    screen = tab.locator("main > :first-child")
+    assert screen.locator("section").count() == 4
+    box = screen.bounding_box()
+    assert box["y"] + box["height"] <= 720
+    clipped = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+    assert tab.locator("html, section, .scrolls, pre").evaluate_all(clipped) == 0

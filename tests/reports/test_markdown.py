@@ -21,6 +21,19 @@ def test_the_answer_comes_first_then_warnings_and_the_assumptions_are_folded():
     assert folded.endswith("<tr><td>tp</td><td>2</td></tr></tbody></table></details>")
 
 
+def test_details_and_minor_warnings_are_folded_under_the_screen():
+    warnings = [Notice("synthetic_trace", "Made up."), Notice("overloaded", "Too much.")]
+    document = Document(command="replay", settings={}, warnings=warnings)
+    screen, evidence = Section("", ["Shown."]), Section("Why", ["Evidence."])
+    page = Page("Use arc.", [screen], [evidence], "m, 2 x h100", stated=["overloaded"])
+    html = MarkdownIt().render(render_markdown(document, page)).replace("\n", "")
+    assert html.startswith(
+        "<h2>kvtune replay</h2><p><strong>Use arc.</strong></p><p>m, 2 x h100</p><p>Shown.</p>"
+        "<details><summary>Notes: synthetic trace. Details</summary><h3>Why</h3><p>Evidence.</p>"
+        "<h3>Notes</h3><ul><li>Made up.</li><li>Too much.</li></ul></details>"
+    )
+
+
 def test_each_part_keeps_its_kind():
     html = as_html(
         Table(["", "Hit"], [["lru", "5%"]]),

@@ -46,6 +46,12 @@ def test_no_color_turns_off_colour_on_a_terminal(monkeypatch):
     assert "\x1b[1mtitle" in drawn()
 
 
+def test_a_long_policy_is_split_at_its_parameters_only_where_room_is_short():
+    policy = "s3fifo:small=0.05:ghost=2"
+    assert policy in drawn(Table(["Policy", "Hit"], [[policy, "5%"]]))
+    assert "\n  :small=0.05\n" in drawn(Table(["Policy", "Hit"], [[policy, "5" * 60]]))
+
+
 def test_a_table_without_a_header_has_no_rule_and_wraps_its_last_column():
     rows = [
         ("HBM", "870 GiB", "vllm-lru", "Keep: no policy gains 1% here."),

@@ -17,7 +17,8 @@ def validation(name="plan", clock="wall"):
 
     return Validation(
         command="validate",
-        settings={"clock": clock, "first_request": 0, "requests": 4, "plan": name},
+        settings={"clock": clock, "first_request": 0, "requests": 4, "plan": name}
+        | {"gpu": "h100", "tp": 2},
         warnings=[Notice("made_up", name)],
         trace=TraceSummary(4, 2048, 0, 512, 4, 2, 3.0, "", synthetic=True),
         model=None,
@@ -30,7 +31,7 @@ def validation(name="plan", clock="wall"):
     )
 
 
-def retention():
+def retention(more_budgets=0):
     def result(method, budget, recalled):
         recall = [Recall(d, n, 4) for d, n in zip((0, 0.5, 1), recalled, strict=True)]
         return RetentionResult(method, budget, 10, 100, budget, 9, [9] * 5, 0, 1, 0.3, recall, 0)
@@ -40,7 +41,8 @@ def retention():
         settings={"model": "made-up", "text_tokens": 50, "max_quality_loss": 0.05},
         warnings=[],
         full=result("full", 1, (4, 4, 4)),
-        results=[result("window", 0.2, (0, 1, 4))],
+        results=[result("window", 0.2, (0, 1, 4))]
+        + [result("h2o", 0.3 + 0.01 * n, (4, 4, 4)) for n in range(more_budgets)],
         choice=None,
         gates=[],
     )
@@ -70,3 +72,7 @@ class Report(HTMLParser):
 
     def series(self, title):
         return {series.get("name"): series for series in self.figures[title]["data"]}
+
+    def rows(self, title):
+        names = self.figures[title]["layout"]["yaxis"]["ticktext"]
+        return [name.replace("<br>", " ") for name in names]

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 
 import msgspec
@@ -17,8 +18,6 @@ from kvtune.reports.plain_text import visible
 def render_html(document: Document, page: Page) -> str:
     charts = charts_of(document)
     scripts = [get_plotlyjs(), _asset("draw.js")] if charts else []
-    sections = [kept for section in page.sections if (kept := _without_charts(section)).parts]
-    has_lead = bool(sections) and not sections[0].title
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -26,11 +25,11 @@ def render_html(document: Document, page: Page) -> str:
     environment.filters["kind"] = lambda part: type(part).__name__
     return environment.from_string(_asset("page.html.jinja")).render(
         document=document,
-        answer=page.answer,
+        page=page,
         is_synthetic=getattr(getattr(document, "trace", None), "synthetic", False),
-        lead=sections.pop(0).parts if has_lead else [],
+        sections=_without_charts(page.sections),
         charts=charts,
-        sections=sections,
+        details=_without_charts(page.details),
         settings={name: _setting(value) for name, value in document.settings.items()},
         style=_asset("page.css"),
         scripts=scripts,
@@ -42,9 +41,12 @@ def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _without_charts(section: Section) -> Section:
+def _without_charts(sections: Sequence[Section]) -> list[Section]:
     """A page's own charts are sketches for a terminal. `charts_of` draws the same data in full."""
-    return Section(section.title, [p for p in section.parts if p and not isinstance(p, Chart)])
+    kept = (
+        Section(s.title, [p for p in s.parts if p and not isinstance(p, Chart)]) for s in sections
+    )
+    return [section for section in kept if section.parts]
 
 
 def _setting(value: object) -> str:

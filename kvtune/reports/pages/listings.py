@@ -5,7 +5,8 @@ from typing import Any
 
 from kvtune.records.listings import Listing, WrittenTrace
 from kvtune.reports.page import Page, Section, Table
-from kvtune.units import GB, format_bytes, format_count, format_duration
+from kvtune.reports.pages.phrases import trace_totals, traffic
+from kvtune.units import GB, format_bytes, format_count
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "name": ("Name", str),
@@ -31,10 +32,6 @@ def listing_page(listing: Listing) -> Page:
 
 def written_trace_page(written: WrittenTrace) -> Page:
     trace = written.trace
-    return Page(
-        f"Wrote {trace.requests:,} {'synthetic ' if trace.synthetic else ''}requests to "
-        f"{written.path}: {format_count(trace.input_tokens)} input tokens over "
-        f"{format_duration(trace.duration_s)}, {trace.unique_blocks:,} distinct blocks of "
-        f"{trace.block_tokens} tokens.",
-        [],
-    )
+    what = "the lengths of " if trace.unique_blocks is None else ""
+    answer = f"Wrote {what}{traffic(trace)} to {written.path}."
+    return Page(answer, [], subject=trace_totals(trace))

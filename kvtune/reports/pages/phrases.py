@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from kvtune.records.common import TraceDocument
+from kvtune.records.common import CacheResult, TraceDocument, TraceSummary
 from kvtune.reports.page import Command
 from kvtune.units import format_bytes, format_count, format_duration
 
@@ -17,24 +17,43 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def size_of(blocks: float, document: TraceDocument) -> str:
+def size_of(blocks: float, document: TraceDocument, unit: str = " tokens") -> str:
     """Blocks as bytes, or as tokens where no model says how large they are."""
     tokens = blocks * document.trace.block_tokens
     if document.model is None:
-        return f"{format_count(tokens)} tokens"
+        return format_count(tokens) + unit
     return format_bytes(tokens * document.model.kv_bytes_per_token)
+
+
+def capacity_of(result: CacheResult, document: TraceDocument) -> str:
+    if result.capacity_bytes is None:
+        return size_of(result.capacity_blocks, document)
+    return format_bytes(result.capacity_bytes)
+
+
+def traffic(trace: TraceSummary) -> str:
+    requests = counted(trace.requests, "synthetic request" if trace.synthetic else "request")
+    return f"{requests} over {format_duration(trace.duration_s)}"
+
+
+def trace_totals(trace: TraceSummary) -> str:
+    tokens = (
+        f"{format_count(trace.input_tokens)} input and "
+        f"{format_count(trace.output_tokens)} output tokens"
+    )
+    if trace.unique_blocks is None:
+        return tokens
+    return f"{tokens}, {trace.unique_blocks:,} distinct blocks of {trace.block_tokens} tokens"
+
+
+def subject_of(document: TraceDocument, *hardware: str) -> str:
+    model = [document.model.name] if document.model else []
+    return ", ".join([*model, *hardware, traffic(document.trace)])
 
 
 def trace_sentence(document: TraceDocument) -> str:
     trace, model = document.trace, document.model
-    sentence = (
-        f"{'Synthetic trace' if trace.synthetic else 'Trace'}: "
-        f"{counted(trace.requests, 'request')} over "
-        f"{format_duration(trace.duration_s)}, {format_count(trace.input_tokens)} input tokens"
-    )
-    if trace.unique_blocks is not None:
-        sentence += f", {trace.unique_blocks:,} distinct blocks of {trace.block_tokens} tokens"
-    sentence += "."
+    sentence = f"Trace: {traffic(trace)}, {trace_totals(trace)}."
     if model:
         sentence += f" Model: {model.name}, {model.kv_bytes_per_token:,} bytes of KV a token."
     return sentence

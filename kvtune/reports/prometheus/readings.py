@@ -9,6 +9,7 @@ from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
 from kvtune.records.simulation import SimulationReport
 from kvtune.records.validation import Validation, Verdict
+from kvtune.reports.pages.validation import is_counted
 
 # Labels, and the values of the gauges that have them. None is unknown.
 Readings = Iterator[tuple[dict[str, object], Mapping[str, float | None]]]
@@ -108,7 +109,7 @@ def _validation(result: Validation) -> Readings:
     yield labels(source="simulated"), {"validate_gain_ratio": result.gain.predicted_ratio}
     if result.failed_checks:  # then the replay's times mean nothing
         return
-    source = "counted" if result.settings["clock"] == "work" else "measured"
+    source = "counted" if is_counted(result) else "measured"
     for arm in result.arms:
         yield labels(arm=arm.name, source=source), {"validate_prefill_seconds": arm.measured_time_s}
     yield labels(source=source), {"validate_gain_ratio": result.gain.measured_ratio}

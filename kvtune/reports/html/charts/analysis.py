@@ -3,6 +3,8 @@
 from kvtune.records.analysis import Analysis
 from kvtune.reports.html.charts.canvas import Plot, add_series, canvas, colour, time_axis
 from kvtune.reports.html.charts.capacity import SizeScale, lru_figure, measures_of
+from kvtune.reports.pages.analysis import asked
+from kvtune.reports.pages.phrases import capacity_of, size_of
 from kvtune.units import format_duration
 
 
@@ -14,15 +16,19 @@ def _by_capacity(analysis: Analysis) -> list[Plot]:
     if analysis.unlimited is None or not analysis.unlimited.hit_blocks:
         return []
     scale, need = SizeScale.of(analysis), analysis.capacity_needed[0]
-    marks = {scale.words(blocks): blocks for blocks in analysis.settings["capacities_blocks"]}
-    needed_blocks = need.for_hits.capacity_blocks
-    marks[f"{need.ceiling_ratio:.0%} of hits: {scale.words(needed_blocks)}"] = needed_blocks
+    marks = {capacity_of(result, analysis): result.capacity_blocks for result in asked(analysis)}
+    needed = f"{need.ceiling_ratio:.0%} of hits: {capacity_of(need.for_hits, analysis)}"
+    marks[needed] = need.for_hits.capacity_blocks
+    # With the table's rows among its points, the line passes through them.
+    results = [*analysis.lru_curve, *(each.for_hits for each in analysis.capacity_needed)]
+    by_blocks = {result.capacity_blocks: result for result in results}
+    curve = [by_blocks[blocks] for blocks in sorted(by_blocks)]
     caption = (
         "Simulated, for one LRU cache. The ceiling is an unlimited cache's result, which not even "
         "Belady's oracle can pass."
     )
     return [
-        Plot(f"{m.title}, by capacity", caption, lru_figure(analysis.lru_curve, m, scale, marks))
+        Plot(f"{m.title}, by capacity", caption, lru_figure(curve, m, scale, marks))
         for m in measures_of(analysis)
     ]
 
@@ -39,7 +45,7 @@ def _working_set(analysis: Analysis) -> list[Plot]:
             (
                 s.time_s / unit_s,
                 s.peak_blocks,
-                f"{scale.words(s.peak_blocks)} at {format_duration(s.time_s)}",
+                f"{size_of(s.peak_blocks, analysis)} at {format_duration(s.time_s)}",
             )
             for s in each.over_time
         ]

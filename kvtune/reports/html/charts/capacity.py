@@ -45,7 +45,7 @@ def measures_of(document: TraceDocument) -> list[Measure]:
 
 @dataclass(frozen=True)
 class SizeScale:
-    """Shows blocks as bytes, or as tokens if a token has no one size."""
+    """An axis of blocks, with ticks in bytes, or as tokens if a token has no one size."""
 
     block_tokens: int
     kv_bytes_per_token: int | None
@@ -55,8 +55,10 @@ class SizeScale:
         model = document.model
         return cls(document.trace.block_tokens, model.kv_bytes_per_token if model else None)
 
-    def words(self, blocks: float) -> str:
-        return self._tick(blocks * self._per_block) + ("" if self.kv_bytes_per_token else " tokens")
+    def capacity(self, result: CacheResult) -> str:
+        if self.kv_bytes_per_token and result.capacity_bytes is not None:
+            return format_bytes(result.capacity_bytes)
+        return f"{format_count(result.capacity_blocks * self.block_tokens)} tokens"
 
     def log_axis(self, blocks: Sequence[int], title: str = "Capacity") -> Axis:
         low, high = max(min(blocks), 1) / _PADDING_FACTOR, max(*blocks, 1) * _PADDING_FACTOR
@@ -90,10 +92,14 @@ def lru_figure(
     blocks = [*(result.capacity_blocks for result in curve), *marks.values()]
     ceiling = measure.of(curve[-1])
     figure = canvas(scale.log_axis(blocks), RATIO_AXIS)
-    ratios = {r.capacity_blocks: measure.of(r) for r in curve} | {max(blocks): ceiling}
-    points = [(at, ratio, f"{percent(ratio)} at {scale.words(at)}") for at, ratio in ratios.items()]
+    points = [
+        (r.capacity_blocks, measure.of(r), f"{percent(measure.of(r))} at {scale.capacity(r)}")
+        for r in curve
+    ]
+    if max(blocks) > curve[-1].capacity_blocks:
+        points.append((max(blocks), ceiling, f"{percent(ceiling)} at any larger size"))
     add_series(figure, "LRU", points, line={"color": BLUE, "width": 2.5})
-    ends = [(end, ceiling, "No policy or size does better") for end in (min(blocks), max(blocks))]
+    ends = [(end, ceiling, "An unlimited cache") for end in (min(blocks), max(blocks))]
     dashes = {"color": GREY, "width": 1.5, "dash": "dash"}
     add_series(figure, f"Ceiling, {percent(ceiling)}", ends, line=dashes)
     _add_marks(figure, marks)

@@ -1,9 +1,7 @@
 """The charts of `recommend`."""
 
-from kvtune.cache.plan import Plan, TierSpec
-from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
-from kvtune.records.recommendation import PlanResult, Recommendation
+from kvtune.records.recommendation import PlanResult, Recommendation, TierResult
 from kvtune.reports.html.charts.canvas import (
     GREEN,
     GREY,
@@ -24,9 +22,10 @@ from kvtune.reports.html.charts.capacity import (
     lru_figure,
 )
 from kvtune.reports.html.charts.sources import sources_plot
-from kvtune.reports.pages.phrases import percent
+from kvtune.reports.pages.phrases import capacity_of, percent
 from kvtune.units import format_bytes, format_duration
 
+_SAME_SIZE_FACTOR = 1.05  # a size in whole blocks is rounded
 # The open ones are larger, so that equal results don't hide each other.
 _MARKERS = {
     "Default": {"symbol": "circle-open", "size": 13, "color": ORANGE, "line": {"width": 2}},
@@ -35,19 +34,18 @@ _MARKERS = {
     "Belady": {"symbol": "diamond-open", "size": 14, "color": PURPLE, "line": {"width": 2}},
 }
 _CAPTIONS = {
-    TOKENS_HIT: "Simulated. The line is one plain LRU cache with no memory pinned, and the "
-    "ceiling is an unlimited cache.",
+    TOKENS_HIT: "Simulated. Sizes are a replica's. The line is one plain LRU cache with no "
+    "memory pinned by running requests, so a plan of the same size may lie below it.",
     COMPUTE_SAVED: "Simulated, before the time to load. Each plan stands at what its tiers hold "
     "together, and Belady's oracle has as much as the recommended one.",
 }
 
 
 def recommendation_charts(advice: Recommendation) -> list[Plot]:
-    input_tokens = advice.trace.input_tokens or 1
-    sources = {
-        name: {tier.tier.upper(): tier.hit_tokens / input_tokens for tier in plan.tiers}
+    sources = [
+        (name, plan.token_hit_ratio, {tier.tier.upper(): tier.hit_tokens for tier in plan.tiers})
         for name, plan in _plans(advice).items()
-    }
+    ]
     has_reuse = any(result.hit_blocks for result in advice.sizing.lru_curve)
     curves = [_by_capacity(advice, measure) for measure in _CAPTIONS] if has_reuse else []
     return [*curves, _prefill_time(advice), sources_plot(sources)]
@@ -63,47 +61,53 @@ def _plans(advice: Recommendation) -> dict[str, PlanResult]:
 
 
 def _by_capacity(advice: Recommendation, measure: Measure) -> Plot:
-    tiers, scale = advice.default.tiers, SizeScale.of(advice)
-    if len({tier.capacity_bytes // tier.capacity_blocks for tier in tiers}) > 1:
-        scale = SizeScale(scale.block_tokens, None)
-    marks = {f"{t.tier.upper()} {format_bytes(t.capacity_bytes)}": t.capacity_blocks for t in tiers}
+    plans, scale, oracle = _plans(advice), SizeScale.of(advice), advice.headroom
+    tiers = [tier for plan in plans.values() for tier in plan.tiers]
+    block_bytes = [tier.capacity_bytes / max(tier.capacity_blocks, 1) for tier in tiers]
+    if max(block_bytes) > _SAME_SIZE_FACTOR * min(block_bytes):
+        scale = SizeScale(scale.block_tokens, None)  # no axis in bytes would suit every tier
+    marks = {_size(tier): max(tier.capacity_blocks, 1) for tier in tiers}
     figure = lru_figure(advice.sizing.lru_curve, measure, scale, marks)
-    results = {
-        name: (_held_blocks(plan), measure.of(plan)) for name, plan in _plans(advice).items()
+    points = {
+        name: (_held_blocks(plan), measure.of(plan), ", ".join(map(_size, plan.tiers)))
+        for name, plan in plans.items()
     }
-    results["Belady"] = advice.headroom.capacity_blocks, measure.of(advice.headroom)
-    for name, (blocks, ratio) in results.items():
-        point = (blocks, ratio, f"Holds {scale.words(blocks)}")
-        add_series(
-            figure, f"{name}, {percent(ratio)}", [point], marker=_MARKERS[name], cliponaxis=False
-        )
+    points["Belady"] = oracle.capacity_blocks, measure.of(oracle), capacity_of(oracle, advice)
+    for name, point in points.items():
+        name_and_ratio = f"{name}, {percent(point[1])}"
+        add_series(figure, name_and_ratio, [point], marker=_MARKERS[name], cliponaxis=False)
     return Plot(f"{measure.title}, by capacity", _CAPTIONS[measure], figure)
 
 
-def _held_blocks(result: PlanResult) -> int:
-    specs = (
-        TierSpec(
-            PolicySpec.parse(t.policy), t.capacity_blocks, t.placement or Placement.WRITE_THROUGH
-        )
-        for t in result.tiers
-    )
-    return Plan(tuple(tier.tier for tier in result.tiers), tuple(specs)).joint_capacity_blocks
+def _size(tier: TierResult) -> str:
+    return f"{tier.tier.upper()} {format_bytes(tier.capacity_bytes)}"
+
+
+def _held_blocks(plan: PlanResult) -> int:
+    """Where a plan stands on the axis. Only an exclusive tier adds to the one above it."""
+    held = [0]
+    for tier in plan.tiers:
+        held.append(tier.capacity_blocks + held[-1] * (tier.placement is Placement.EXCLUSIVE))
+    return max(held)
 
 
 def _prefill_time(advice: Recommendation) -> Plot:
     """Shows why a plan that hits more can still be slower."""
-    totals_s = {"No cache": advice.uncached_prefill_time_s}
-    loads_s: dict[str, dict[str, float]] = {"No cache": {}}
+    rows: list[tuple[str, float, dict[str, float]]] = [
+        ("No cache", advice.uncached_prefill_time_s, {})
+    ]
     for name, plan in _plans(advice).items():
-        totals_s[name] = plan.prefill_time_s
-        loads_s[name] = {tier.tier: tier.load_time_s for tier in plan.tiers}
-    x_axis, unit_s = time_axis(max(totals_s.values()))
-    figure = rows_canvas(list(totals_s), x_axis)
-    computing_s = [total_s - sum(loads_s[name].values()) for name, total_s in totals_s.items()]
-    layers = [("Computing", computing_s, GREY)]
-    for level, tier in enumerate(advice.default.tiers[1:], start=1):
-        times_s = [row.get(tier.tier, 0) for row in loads_s.values()]
-        layers.append((f"{tier.tier.upper()} loads", times_s, colour(level)))
+        rows.append((name, plan.prefill_time_s, {t.tier: t.load_time_s for t in plan.tiers}))
+    x_axis, unit_s = time_axis(max(total_s for _, total_s, _ in rows))
+    figure = rows_canvas(
+        [f"{name}, {format_duration(total_s)}" for name, total_s, _ in rows], x_axis
+    )
+    layers = [("Computing", [total_s - sum(loads.values()) for _, total_s, loads in rows], GREY)]
+    for level, tier in enumerate(dict.fromkeys(tier for *_, loads in rows for tier in loads)):
+        if any(times_s := [loads.get(tier, 0) for *_, loads in rows]):
+            layers.append((f"{tier.upper()} loads", times_s, colour(level)))
     for name, times_s, fill in layers:
         add_layer(figure, name, [(t / unit_s, format_duration(t)) for t in times_s], fill)
-    return Plot("Prefill time", "Simulated, over all requests and without queueing.", figure)
+    figure.update_traces(textposition="none")  # a part's time would read as a second total
+    caption = "Simulated: a replica's time to compute and load prompts. Waiting isn't part of it."
+    return Plot("Prefill time", caption, figure)

@@ -1,10 +1,8 @@
 """The charts of `replay`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-import plotly.graph_objects as go
-
-from kvtune.records.replay import Replay, ReplayResult
+from kvtune.records.replay import Replay
 from kvtune.reports.html.charts.canvas import (
     BLUE,
     GREY,
@@ -17,75 +15,55 @@ from kvtune.reports.html.charts.canvas import (
     colour,
     rows_canvas,
 )
-from kvtune.reports.html.charts.capacity import Measure, SizeScale, measures_of
+from kvtune.reports.html.charts.capacity import SizeScale, measures_of
 from kvtune.reports.pages.phrases import percent
-from kvtune.reports.pages.replay import is_oracle
+from kvtune.reports.pages.replay import LRU, is_oracle, points, size_in, sweep_of
 
 _CAPTION = "Simulated. An oracle knows the future, so no engine can run it."
 _LEGEND_LINE_PX = 10
-
-# By policy, then by capacity in blocks.
-Values = Mapping[str, Mapping[int, float]]
+_POINTS_AXIS = {"ticksuffix": " pt"}
 
 
 def replay_charts(replay: Replay) -> list[Plot]:
-    plots, leads = [], []
+    plots, leads, sweep = [], [], sweep_of(replay)
     for measure in measures_of(replay):
-        ratios = _ratios(replay, measure)
+        ratios = {name: [measure.of(results[name]) for results in sweep] for name in sweep[0]}
         plots.append(_plot(measure.title, replay, ratios, RATIO_AXIS, percent))
-        if "lru" in ratios and len(ratios) > 1:
-            points = {
-                policy: {
-                    blocks: 100 * (ratio - ratios["lru"][blocks]) for blocks, ratio in row.items()
-                }
-                for policy, row in ratios.items()
+        if LRU in ratios and len(ratios) > 1:
+            gaps = {
+                name: [100 * (ratio - lru) for ratio, lru in zip(row, ratios[LRU], strict=True)]
+                for name, row in ratios.items()
             }
-            title, axis = f"{measure.title}, against LRU", {"ticksuffix": " pt"}
-            leads.append(_plot(title, replay, points, axis, "{:+z.1f} pt".format))
+            leads.append(_plot(f"{measure.title}, against LRU", replay, gaps, _POINTS_AXIS, points))
     return [*plots, *leads]
 
 
-def _ratios(replay: Replay, measure: Measure) -> Values:
-    ratios: dict[str, dict[int, float]] = {}
-    for result in replay.results:
-        ratios.setdefault(_name(result), {})[result.capacity_blocks] = measure.of(result)
-    return ratios
-
-
-def _name(result: ReplayResult) -> str:
-    return result.policy + (" (oracle)" if is_oracle(result) else "")
-
-
 def _plot(
-    title: str, replay: Replay, values: Values, axis: Axis, show: Callable[[float], str]
-) -> Plot:
-    scale = SizeScale.of(replay)
-    capacities = sorted({result.capacity_blocks for result in replay.results})
-    oracles = {_name(result) for result in replay.results if is_oracle(result)}
-    caption = _CAPTION if oracles else "Simulated."
-    if len(capacities) == 1:
-        bars = {policy: row[capacities[0]] for policy, row in values.items()}
-        figure = _bars(title, bars, axis, show, oracles)
-        return Plot(f"{title}, at {scale.words(capacities[0])}", caption, figure)
-    figure = canvas(scale.log_axis(capacities), axis)
-    figure.layout.height += _LEGEND_LINE_PX * len(values)
-    for index, (policy, row) in enumerate(values.items()):
-        points = [(c, row[c], f"{show(row[c])} at {scale.words(c)}") for c in capacities]
-        line = {"color": colour(index), "dash": "dash" if policy in oracles else "solid"}
-        add_series(
-            figure, policy, points, mode="lines+markers", line=line, marker_symbol=index % 20
-        )
-    return Plot(title, caption, figure)
-
-
-def _bars(
-    name: str,
-    bars: Mapping[str, float],
+    title: str,
+    replay: Replay,
+    values: Mapping[str, Sequence[float]],
     axis: Axis,
     show: Callable[[float], str],
-    oracles: set[str],
-) -> go.Figure:
-    figure = rows_canvas(list(bars), axis)
-    add_bars(figure, name, [(length, show(length)) for length in bars.values()], BLUE)
-    figure.update_traces(marker_color=[GREY if policy in oracles else BLUE for policy in bars])
-    return figure.update_layout(showlegend=False, height=figure.layout.height - 70)
+) -> Plot:
+    """Each policy has a value for each capacity."""
+    sweep = sweep_of(replay)
+    sizes = [size_in(results, replay) for results in sweep]
+    oracles = {name for name, result in sweep[0].items() if is_oracle(result)}
+    caption = _CAPTION if oracles else "Simulated."
+    if len(sweep) == 1:
+        figure = rows_canvas(list(values), axis)
+        add_bars(figure, title, [(value, show(value)) for (value,) in values.values()], BLUE)
+        figure.update_traces(marker_color=[GREY if name in oracles else BLUE for name in values])
+        figure.update_layout(showlegend=False, height=figure.layout.height - 70)
+        return Plot(f"{title}, at {sizes[0]}", caption, figure)
+    capacities = sorted({result.capacity_blocks for result in replay.results})
+    figure = canvas(SizeScale.of(replay).log_axis(capacities), axis)
+    figure.layout.height += _LEGEND_LINE_PX * len(values)
+    for index, (name, row) in enumerate(values.items()):
+        marks = [
+            (blocks, value, f"{show(value)} at {size}")
+            for blocks, value, size in zip(capacities, row, sizes, strict=True)
+        ]
+        line = {"color": colour(index), "dash": "dash" if name in oracles else "solid"}
+        add_series(figure, name, marks, mode="lines+markers", line=line, marker_symbol=index % 20)
+    return Plot(title, caption, figure)

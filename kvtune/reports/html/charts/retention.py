@@ -2,7 +2,7 @@
 
 from kvtune.records.retention import Retention
 from kvtune.reports.html.charts.canvas import INK, Plot, label, rows_canvas
-from kvtune.reports.pages.retention import label_of
+from kvtune.reports.pages.retention import label_of, results_of
 
 _LOST_TO_RECALLED = [[0, "#f0a04b"], [0.5, "#f1ede4"], [1, "#6aaaf0"]]
 
@@ -10,7 +10,7 @@ _LOST_TO_RECALLED = [[0, "#f0a04b"], [0.5, "#f1ede4"], [1, "#6aaaf0"]]
 def retention_charts(report: Retention) -> list[Plot]:
     if not report.full.recall:
         return []
-    results = [report.full, *(result for result in report.results if result != report.full)]
+    results = results_of(report)
     depths = [f"{depth.depth_ratio:.0%}" for depth in report.full.recall]
     x_axis = {
         "title": {"text": "Depth in the prompt, from its start", "standoff": 6},

@@ -1,5 +1,6 @@
 """The charts of `simulate`."""
 
+from kvtune.records.media import Medium
 from kvtune.records.simulation import Levels, RouterResult, SimulationReport
 from kvtune.reports.html.charts.canvas import (
     BLUE,
@@ -18,7 +19,11 @@ from kvtune.units import format_duration
 
 def simulation_charts(report: SimulationReport) -> list[Plot]:
     plots = [*(_memory(report, result) for result in report.results), _queue(report)]
-    sources = {str(r.router): _sources(r) for r in report.results if r.token_hit_ratio is not None}
+    sources = [
+        (str(r.router), r.token_hit_ratio, _hit_tokens(r))
+        for r in report.results
+        if r.token_hit_ratio is not None
+    ]
     return [*plots, sources_plot(sources)] if sources else plots
 
 
@@ -36,11 +41,15 @@ def _memory(report: SimulationReport, result: RouterResult) -> Plot:
         shares = [(time_s, getattr(levels, key) / hbm_tokens) for time_s, levels in _steps(result)]
         points = [(t / unit_s, s, f"{percent(s)} at {format_duration(t)}") for t, s in shares]
         add_series(
-            figure, name, points, stackgroup="hbm", line={"color": fill, "shape": "hv", "width": 1}
+            figure,
+            name,
+            points,
+            stackgroup="memory",
+            line={"color": fill, "shape": "hv", "width": 1},
         )
     routing = f", with {result.router} routing" if len(report.results) > 1 else ""
     caption = "Simulated, as a mean per replica. Running requests hold the pinned part."
-    return Plot(f"HBM over time{routing}", caption, figure)
+    return Plot(f"{Medium.HBM.upper()} over time{routing}", caption, figure)
 
 
 def _queue(report: SimulationReport) -> Plot:
@@ -56,9 +65,7 @@ def _queue(report: SimulationReport) -> Plot:
     return Plot("The queue over time", "Simulated, as a mean per replica.", figure)
 
 
-def _sources(result: RouterResult) -> dict[str, float]:
-    hit_ratio = result.token_hit_ratio or 0
-    if not result.loaded_tokens:
-        return {"HBM": hit_ratio}
-    loaded_ratio = hit_ratio * result.loaded_tokens / result.hit_tokens
-    return {"HBM": hit_ratio - loaded_ratio, "DRAM or SSD": loaded_ratio}
+def _hit_tokens(result: RouterResult) -> dict[str, int]:
+    top, *lower = (medium.upper() for medium in Medium)
+    loaded = {" or ".join(lower): result.loaded_tokens} if result.loaded_tokens else {}
+    return {top: result.hit_tokens - result.loaded_tokens} | loaded

@@ -2,16 +2,16 @@
 
 from kvtune.records.validation import Validation
 from kvtune.reports.html.charts.canvas import BLUE, GREY, Plot, add_bars, rows_canvas
-from kvtune.units import format_count, format_duration
+from kvtune.reports.pages.validation import is_counted
+from kvtune.units import format_duration
 
 
 def validation_charts(result: Validation) -> list[Plot]:
-    return [_times(result), _hits(result)]
+    return [_hits(result)] if result.failed_checks else [_times(result), _hits(result)]
 
 
 def _times(result: Validation) -> Plot:
-    is_counted = result.settings["clock"] == "work"
-    found = "Counted" if is_counted else "Measured"
+    found = "Counted" if is_counted(result) else "Measured"
     figure = rows_canvas([arm.name for arm in result.arms], {"ticksuffix": " s"}, bars_per_row=2)
     for name, fill, times_s in (
         ("Predicted", GREY, [arm.predicted_time_s for arm in result.arms]),
@@ -19,7 +19,9 @@ def _times(result: Validation) -> Plot:
     ):
         add_bars(figure, name, [(time_s, format_duration(time_s)) for time_s in times_s], fill)
     source = (
-        "Work was counted and priced, not timed." if is_counted else f"Timed on {result.device}."
+        "Work was counted and priced, not timed."
+        if is_counted(result)
+        else f"Timed on {result.device}."
     )
     caption = f"{source} Loading plus prefill on the window, scaled to the whole replica."
     return Plot(f"Prefill time, predicted against {found.lower()}", caption, figure)
@@ -32,5 +34,5 @@ def _hits(result: Validation) -> Plot:
         ("Simulator", GREY, [tier.simulated_hit_tokens for _, tier in rows]),
         ("Real pool", BLUE, [tier.measured_hit_tokens for _, tier in rows]),
     ):
-        add_bars(figure, name, [(tokens, format_count(tokens)) for tokens in hit_tokens], fill)
+        add_bars(figure, name, [(tokens, f"{tokens:,}") for tokens in hit_tokens], fill)
     return Plot("Tokens hit, by tier", "The two bars of each pair should be equal.", figure)
