@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def _console() -> "Console":
     from rich.console import Console
 
-    from kvtune.reports.terminal import MOST_COLUMNS
+    from kvtune.reports.page import MOST_COLUMNS
 
     class Messages(Console):
         def on_broken_pipe(self) -> None:
