@@ -7,12 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kvtune.api import Trace, load, to_polars
+    from kvtune.api import (
+        Trace,
+        json_schema,
+        list_known,
+        load,
+        measure_retention,
+        synthesize,
+        to_polars,
+    )
     from kvtune.errors import InputError, KvtuneError, MissingResourceError
     from kvtune.records.analysis import Analysis
     from kvtune.records.block import Block
+    from kvtune.records.listings import Listing, WrittenTrace
     from kvtune.records.recommendation import Recommendation
     from kvtune.records.replay import Replay
+    from kvtune.records.retention import Retention
+    from kvtune.records.simulation import SimulationReport
+    from kvtune.records.validation import Validation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,29 +32,35 @@ __all__ = [
     "Block",
     "InputError",
     "KvtuneError",
+    "Listing",
     "MissingResourceError",
     "Recommendation",
     "Replay",
+    "Retention",
+    "SimulationReport",
     "Trace",
+    "Validation",
+    "WrittenTrace",
+    "json_schema",
+    "list_known",
     "load",
+    "measure_retention",
+    "synthesize",
     "to_polars",
 ]
 
+# These are light. `api` has all the other names.
 _MODULES = {
-    "Analysis": "records.analysis",
     "Block": "records.block",
-    "Recommendation": "records.recommendation",
-    "Replay": "records.replay",
     **dict.fromkeys(("InputError", "KvtuneError", "MissingResourceError"), "errors"),
-    **dict.fromkeys(("Trace", "load", "to_polars"), "api"),
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line and the vLLM plug-in start quickly."""
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,194 +1,161 @@
-"""The Python API. Keywords are the command line's options, and take the same text."""
+"""The Python API. Keywords are the commands' options, with the same checks and errors."""
 
+import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from kvtune.advice.question import Question
-from kvtune.advice.recommend import recommend
-from kvtune.analysis.accounting import Accounting
-from kvtune.analysis.analyze import analyze
-from kvtune.cli.options import ModelOptions, ServerOptions, TierOptions, parsed_list
-from kvtune.cli.trace_options import TraceOptions
-from kvtune.errors import InputError, unknown_name
-from kvtune.policies.spec import PolicySpec
+from kvtune.commands.analyze import AnalyzeOptions, analyze
+from kvtune.commands.ingest import IngestOptions, ingest
+from kvtune.commands.listing import ListOptions, listing
+from kvtune.commands.options import Option, Options
+from kvtune.commands.paths import check_paths
+from kvtune.commands.recommend import RecommendOptions, recommend
+from kvtune.commands.replay import ReplayOptions, replay
+from kvtune.commands.retention import RetentionOptions, retention
+from kvtune.commands.schema import SchemaOptions, schema
+from kvtune.commands.simulate import SimulateOptions, simulate
+from kvtune.commands.source import SOURCE_OPTIONS, TraceSource
+from kvtune.commands.synth import SynthOptions, synth
+from kvtune.commands.validate import ValidateOptions, validate
+from kvtune.errors import unknown_name
 from kvtune.records.analysis import Analysis
-from kvtune.records.choices import EngineName, HitRule, IdScope, Objective, RouterName, SessionRows
 from kvtune.records.common import Record, TraceSummary
+from kvtune.records.listings import Listing, WrittenTrace
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
-from kvtune.records.sizing import SizingGoals
-from kvtune.sim.compare import compare_policies
-from kvtune.traces import trace as traces
-from kvtune.units import parse_duration_s, parse_size
+from kvtune.records.retention import Retention
+from kvtune.records.simulation import SimulationReport
+from kvtune.records.validation import Validation
 
 if TYPE_CHECKING:
     import polars as pl
 
-Texts = str | Sequence[str]
-Choice = TypeVar("Choice", EngineName, HitRule, IdScope, Objective, RouterName, SessionRows)
+FilePath = str | os.PathLike[str]
+OneOrMore = str | Sequence[str]
+Function = TypeVar("Function", bound=Callable[..., Any])
+CommandOptions = TypeVar("CommandOptions", bound=Options)
+
+_LOAD_KEYWORDS = {name: option for name, option in SOURCE_OPTIONS.items() if name != "traces"}
 
 
-class _Reading(TypedDict, total=False):
-    format: str
-    block_size: int
-    time_unit: str
-    session_gap: str
-    skip_bad_lines: bool
-    tokenizer: str
-    from_time: str
-    until: str
-    sample: float
-    sample_seed: int
-    count_generated: bool
-    reblock: int
-    rate: float
+def _takes(options: Mapping[str, Option]) -> Callable[[Function], Function]:
+    """Spell out a function's `**options` for `help`, `inspect.signature` and notebooks."""
+
+    def sign(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *named, _ = signature.parameters.values()
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
+            for name, option in options.items()
+            if name not in signature.parameters
+        ]
+        vars(function)["__signature__"] = signature.replace(parameters=named + keywords)
+        return function
+
+    return sign
 
 
-class _Rates(TypedDict, total=False):
-    utilization: float
-    host_bandwidth: str
-    ssd_bandwidth: str
-    calibration: str
-
-
-def load(
-    *sources: str | os.PathLike[str],
-    columns: Mapping[str, str] | None = None,
-    id_scope: Literal["file", "shared"] | None = None,
-    session_rows: Literal["whole", "delta"] | None = None,
-    only_model: Texts = (),
-    only_tenant: Texts = (),
-    **reading: Unpack[_Reading],
-) -> "Trace":
+@_takes(_LOAD_KEYWORDS)
+def load(*sources: FilePath, **options: Any) -> "Trace":
     """Read files or folders, raw or ingested, as one trace."""
-    options = TraceOptions(
-        traces=[os.fspath(source) for source in sources],
-        column=[f"{field}={name}" for field, name in (columns or {}).items()],
-        id_scope=None if id_scope is None else _choice(IdScope, "id_scope", id_scope),
-        session_rows=None if session_rows is None else _choice(SessionRows, "rows", session_rows),
-        only_model=_texts(only_model),
-        only_tenant=_texts(only_tenant),
-        **reading,
-    )
-    return Trace(options.load())
+    _check_keywords(options, _LOAD_KEYWORDS)
+    values = options | {"traces": sources}
+    source = TraceSource.from_values(values)
+    check_paths(SOURCE_OPTIONS.values(), values)
+    return Trace(source.kept_in_memory())
 
 
 class Trace:
     """What `load` returns. Each method gives the document of its command's `--json`."""
 
-    def __init__(self, requests: traces.Trace) -> None:
-        self._requests = requests
+    def __init__(self, source: TraceSource) -> None:
+        self._source = source
 
     def __repr__(self) -> str:
-        return f"<kvtune.Trace of {len(self._requests):,} requests>"
+        return f"<kvtune.Trace of {len(self._source.load()):,} requests>"
 
     @property
     def summary(self) -> TraceSummary:
-        return self._requests.summary()
+        return self._source.load().summary()
 
-    def analyze(
-        self,
-        *,
-        model: str | None = None,
-        tp: int = 1,
-        kv_dtype: str = "bf16",
-        capacity: Texts = (),
-        window: Texts = (),
-    ) -> Analysis:
+    @_takes(AnalyzeOptions.DECLARED)
+    def analyze(self, **options: Any) -> Analysis:
         """How much can be reused, and in how much memory."""
-        return analyze(
-            self._accounting(model, tp, kv_dtype),
-            parsed_list("capacity", _texts(capacity), parse_size),
-            parsed_list("window", _texts(window), parse_duration_s),
-        )
+        return analyze(self._source, self._checked(AnalyzeOptions, options))
 
-    def replay(
-        self,
-        policy: Texts,
-        capacity: Texts,
-        *,
-        model: str | None = None,
-        tp: int = 1,
-        kv_dtype: str = "bf16",
-        hit_rule: str = "prefix",
-        warmup: float = 0.0,
-    ) -> Replay:
+    @_takes(ReplayOptions.DECLARED)
+    def replay(self, policy: OneOrMore, capacity: OneOrMore, **options: Any) -> Replay:
         """What each policy hits at each capacity."""
-        if not policy or not capacity:
-            raise InputError("replay needs a policy and a capacity, like ('lru', '1Mtokens').")
-        return compare_policies(
-            self._accounting(model, tp, kv_dtype),
-            parsed_list("policy", _texts(policy), PolicySpec.parse),
-            parsed_list("capacity", _texts(capacity), parse_size),
-            hit_rule=_choice(HitRule, "hit rule", hit_rule),
-            warmup_ratio=warmup,
-        )
+        options.update(policy=policy, capacity=capacity)
+        return replay(self._source, self._checked(ReplayOptions, options))
 
-    def recommend(
-        self,
-        model: str,
-        *,
-        gpu: str = "h100",
-        tp: int = 1,
-        kv_dtype: str = "bf16",
-        hbm: str | None = None,
-        dram: str | None = None,
-        ssd: str | None = None,
-        engine: str = "vllm",
-        objective: str = "prefill-time",
-        hit_rule: str = "prefix",
-        min_gain: float = 0.01,
-        replicas: int = 1,
-        router: str = "prefix",
-        ignore_load: bool = False,
-        **rates: Unpack[_Rates],
-    ) -> Recommendation:
-        """Which policy each tier should use, with the engine's flags."""
-        question = Question(
-            TierOptions(hbm=_text(hbm), dram=_text(dram), ssd=_text(ssd)).sizes(),
-            _choice(EngineName, "engine", engine),
-            _choice(Objective, "objective", objective),
-            _choice(HitRule, "hit rule", hit_rule),
-            min_gain,
-            goals=SizingGoals(min_gain=min_gain),
-            replicas=replicas,
-            router=_choice(RouterName, "router", router),
-            ignore_load=ignore_load,
-        )
-        server = ServerOptions(model=model, gpu=gpu, tp=tp, kv_dtype=kv_dtype, **rates)
-        return recommend(self._requests, server.cost_model(), question)
+    @_takes(RecommendOptions.DECLARED)
+    def recommend(self, model: FilePath, **options: Any) -> Recommendation:
+        """Which policy each tier should use. A gate that fails shows in `gates`."""
+        return recommend(self._source, self._checked(RecommendOptions, options | {"model": model}))
 
-    def _accounting(self, model: str | None, tp: int, kv_dtype: str) -> Accounting:
-        replica = ModelOptions(model=model, tp=tp, kv_dtype=kv_dtype).replica()
-        return Accounting(self._requests, replica)
+    @_takes(SimulateOptions.DECLARED)
+    def simulate(self, model: FilePath | None = None, **options: Any) -> SimulationReport:
+        """Whether a fleet keeps up. It needs a `model` or a `plan`."""
+        return simulate(self._source, self._checked(SimulateOptions, options | {"model": model}))
+
+    @_takes(ValidateOptions.DECLARED)
+    def validate(self, plan: FilePath | Recommendation, **options: Any) -> Validation:
+        """Whether real paged attention confirms a recommendation."""
+        return validate(self._source, self._checked(ValidateOptions, options | {"plan": plan}))
+
+    def ingest(self, output: FilePath) -> WrittenTrace:
+        """Write the trace as a small Parquet file that loads at once."""
+        return ingest(self._source, self._checked(IngestOptions, {"output": output}))
+
+    def _checked(self, record: type[CommandOptions], values: dict[str, Any]) -> CommandOptions:
+        return _checked(record, values, traces=self._source.traces)
+
+
+@_takes(SynthOptions.DECLARED)
+def synthesize(workload: str, output: FilePath, **options: Any) -> WrittenTrace:
+    """Write a synthetic trace, as `kvtune synth` does."""
+    return synth(_checked(SynthOptions, options | {"workload": workload, "output": output}))
+
+
+@_takes(RetentionOptions.DECLARED)
+def measure_retention(**options: Any) -> Retention:
+    """What dropping or quantizing KV costs a real model in quality, as `kvtune retention`."""
+    return retention(_checked(RetentionOptions, options))
+
+
+def list_known(kind: str) -> Listing:
+    """The policies, models, gpus, formats or workloads, as `kvtune list` gives them."""
+    return listing(_checked(ListOptions, {"kind": kind}))
+
+
+def json_schema(command: str) -> dict[str, Any]:
+    """The JSON Schema of a command's result, as `kvtune schema` prints it."""
+    return schema(_checked(SchemaOptions, {"command": command}))
 
 
 def to_polars(records: Record | Iterable[Record]) -> "pl.DataFrame":
     """Turn a part of a result, such as `replay.results`, into a frame with a row per record."""
     import polars as pl
 
-    rows = [records] if isinstance(records, Record) else list(records)
-    return (
-        pl.from_dicts(msgspec.to_builtins(rows), infer_schema_length=None)
-        if rows
-        else pl.DataFrame()
-    )
+    rows = msgspec.to_builtins([records] if isinstance(records, Record) else list(records))
+    return pl.from_dicts(rows, infer_schema_length=None) if rows else pl.DataFrame()
 
 
-def _text(value: object) -> str | None:
-    """A bare number then gets the command line's error, which shows the units."""
-    return None if value is None else str(value)
+def _checked(
+    record: type[CommandOptions], values: dict[str, Any], traces: Sequence[str] = ()
+) -> CommandOptions:
+    _check_keywords(values, record.DECLARED)
+    options = record.from_values(values)
+    declared = TraceSource.DECLARED | record.DECLARED
+    check_paths(declared.values(), vars(options) | {"traces": traces})
+    return options
 
 
-def _texts(values: Texts) -> list[str]:
-    is_one = isinstance(values, str) or not isinstance(values, Iterable)
-    return [str(values)] if is_one else list(map(str, values))
-
-
-def _choice(kind: type[Choice], what: str, name: str) -> Choice:
-    if name not in list(kind):
-        raise unknown_name(what, name, list(kind))
-    return kind(name)
+def _check_keywords(given: Iterable[str], known: Mapping[str, Option]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown_name("keyword", name, known)

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
+from kvtune.commands.progress import Bar, Progress
 from kvtune.records.common import Notice
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress as Display
 
 
 @cache
@@ -44,40 +45,31 @@ def warn(warnings: Iterable[Notice]) -> None:
         tell("warning", warning.message, "yellow")
 
 
-class Bar:
-    def __init__(self, progress: "Progress", label: str) -> None:
-        self._progress = progress
-        self._task = progress.add_task(label, total=None)
+class ShownProgress(Progress):
+    @contextmanager
+    def bar(self, label: str) -> Iterator[Bar]:
+        from rich import progress
+
+        hidden = not sys.stderr.isatty()
+        with progress.Progress(console=_console(), transient=True, disable=hidden) as display:
+            yield _ShownBar(display, label)
+
+    def note(self, message: str) -> None:
+        tell("note", message)
+
+
+class _ShownBar(Bar):
+    def __init__(self, display: "Display", label: str) -> None:
+        self._display = display
+        self._task = display.add_task(label, total=None)
         self._total = 0
 
     def set(self, done: int, total: int | None) -> None:
-        self._progress.update(self._task, completed=done, total=total)
+        self._display.update(self._task, completed=done, total=total)
 
     def extend(self, work: int) -> None:
         self._total += work
-        self._progress.update(self._task, total=self._total)
+        self._display.update(self._task, total=self._total)
 
     def advance(self, work: float) -> None:
-        self._progress.advance(self._task, work)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Bar]:
-    from rich.progress import Progress
-
-    hidden = not sys.stderr.isatty()
-    with Progress(console=_console(), transient=True, disable=hidden) as progress:
-        yield Bar(progress, label)
-
-
-@contextmanager
-def compile_notice() -> Iterator[None]:
-    """Explain the pause of a first run."""
-    from kvtune.native.jit import on_compile
-
-    @cache
-    def tell_once() -> None:
-        tell("note", "compiling kernels, a few seconds each; later runs load them from disk.")
-
-    with on_compile(tell_once):
-        yield
+        self._display.advance(self._task, work)

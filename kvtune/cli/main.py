@@ -2,44 +2,16 @@
 
 import io
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from kvtune import __version__
-from kvtune.cli.analyze import analyze
-from kvtune.cli.config import with_config
 from kvtune.cli.console import tell
-from kvtune.cli.groups import with_option_groups
-from kvtune.cli.help import SectionedCommand
-from kvtune.cli.ingest import ingest
-from kvtune.cli.listing import listing
-from kvtune.cli.output import with_report_files
-from kvtune.cli.output_paths import with_checked_outputs
-from kvtune.cli.recommend import recommend
-from kvtune.cli.replay import replay
-from kvtune.cli.retention import retention
-from kvtune.cli.schema import schema
-from kvtune.cli.simulate import simulate
-from kvtune.cli.synth import synth
-from kvtune.cli.validate import validate
+from kvtune.cli.parameters import add_command
+from kvtune.cli.table import COMMANDS
 from kvtune.errors import KvtuneError, MissingResourceError
 from kvtune.files import standard_output
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "analyze": with_report_files(analyze),
-    "replay": with_report_files(replay),
-    "recommend": with_report_files(recommend),
-    "validate": with_report_files(validate),
-    "simulate": with_report_files(simulate),
-    "retention": with_report_files(retention),
-    "ingest": ingest,
-    "synth": synth,
-    "list": listing,
-    "schema": schema,
-}
-_NOTHING_TO_CONFIGURE = {"list", "schema"}
 
 app = typer.Typer(
     name="kvtune",
@@ -50,17 +22,8 @@ app = typer.Typer(
 )
 
 
-def _add_commands() -> None:
-    flat = {name: with_option_groups(command) for name, command in COMMANDS.items()}
-    configurable = {name: flat[name] for name in flat if name not in _NOTHING_TO_CONFIGURE}
-    for name, command in flat.items():
-        if name in configurable:
-            command = with_checked_outputs(with_config(name, configurable))
-        summary = (command.__doc__ or "").partition("\n")[0]  # whole, where typer would cut it
-        app.command(name, cls=SectionedCommand, short_help=summary)(command)
-
-
-_add_commands()
+for _command in COMMANDS.values():
+    add_command(app, _command)
 
 
 def _print_version(wanted: bool) -> None:

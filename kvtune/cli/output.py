@@ -1,28 +1,26 @@
 """Where a command's result goes."""
 
-import inspect
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from kvtune.cli.console import warn
-from kvtune.cli.output_paths import is_job_summary, is_standard_error, is_standard_output
+from kvtune.commands.options import FileUse, Options, option, switch
+from kvtune.commands.paths import is_job_summary, is_standard_error, is_standard_output
 from kvtune.errors import MissingResourceError
 from kvtune.files import atomic_output, standard_output
 from kvtune.records.common import Document
 from kvtune.reports.page import Page
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputOptions:
-    json: Annotated[bool, Option("--json", help="Print one JSON document instead.")] = False
-    details: Annotated[bool, Option("--details", help="Print the evidence too.")] = False
+def _also_write(what: str) -> Any:
+    return option("FILE", f"Also write {what}.", file=FileUse.OUTPUT_OR_STDOUT)
+
+
+class OutputOptions(Options, section="Output"):
+    json: bool = switch("Print one JSON document instead.")
+    details: bool = switch("Print the evidence too.")
 
     def emit(self, document: Document, page: Page) -> None:
         from kvtune.reports.json_document import to_json
@@ -38,17 +36,10 @@ class OutputOptions:
         warn(document.warnings if in_full else standing_alone(document.warnings, page))
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReportOptions(OutputOptions):
-    html: Annotated[str | None, Option(metavar="FILE", help="Also write one page with charts.")] = (
-        None
-    )
-    markdown: Annotated[
-        str | None, Option(metavar="FILE", help="Also write Markdown, for a pull request.")
-    ] = None
-    prometheus: Annotated[
-        str | None, Option(metavar="FILE", help="Also write Prometheus gauges.")
-    ] = None
+class ReportOptions(OutputOptions, section="Output"):
+    html: str | None = _also_write("one page with charts")
+    markdown: str | None = _also_write("Markdown, for a pull request")
+    prometheus: str | None = _also_write("Prometheus gauges")
 
     def emit(self, document: Document, page: Page) -> None:
         """A file that goes to standard output takes the place of the terminal's report."""
@@ -60,19 +51,6 @@ class ReportOptions(OutputOptions):
             super().emit(document, page)
         for path, render in renderers.items():
             _write(path, render(document, page).encode(errors="backslashreplace"))
-
-
-def with_report_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` ReportOptions as its `output`."""
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        command(**given)
-
-    parameters = dict(inspect.signature(command).parameters)
-    parameters["output"] = parameters["output"].replace(annotation=ReportOptions)
-    run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
-    return run
 
 
 def _write(path: str, content: bytes) -> None:

@@ -28,8 +28,6 @@ class ValidateOptions:
     ssd_folder: Path = Path()
 
     def __post_init__(self) -> None:
-        if self.repeats < 2:
-            raise InputError("--repeats must be at least 2 to give an interval. Try 3.")
         if not self.ssd_folder.is_dir():
             raise InputError(
                 f"--ssd-folder {self.ssd_folder}: no such folder. Name one on the SSD."

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from kvtune.errors import InputError
 from kvtune.traces.tree import Floats
 
 _WARM_UP_SHARE = 0.2
@@ -28,8 +27,6 @@ def choose_window(
     requests = min(requests, total)
     last_start = total - requests
     if start_ratio is not None:
-        if not 0 <= start_ratio < 1:
-            raise InputError(f"--start is {start_ratio}, but is a share of the requests. Try 0.5.")
         start = int(start_ratio * total)
         return range(start, min(start + requests, total))
     starts = np.arange(min(int(_WARM_UP_SHARE * total), last_start), last_start + 1)

@@ -116,7 +116,7 @@ class CostModel:
         """Put the rates that a user gave in place of these."""
         cost, links = self, dict(self.links)
         if utilization is not None:
-            rate = self.replica.tp * self.replica.gpu.flops_per_s * _utilization(utilization)
+            rate = self.replica.tp * self.replica.gpu.flops_per_s * utilization
             cost = replace(cost, weight_flops_per_s=rate, attention_flops_per_s=rate)
         if host_bytes_per_s is not None:
             per_gpu = _bandwidth("host link", host_bytes_per_s, DEFAULT_HOST_BYTES_PER_S)
@@ -252,15 +252,6 @@ def _setting(settings: Settings, key: str, kind: Any) -> Any:
     except msgspec.ValidationError as error:
         problem = f"is wrong: {error}" if key in settings else "is missing"
         raise InputError(f"the plan's setting {key} {problem}. Run recommend again.") from None
-
-
-def _utilization(share: float) -> float:
-    if not 0.001 <= share <= 1:
-        raise InputError(
-            f"the utilization {share:g} is not a share of the GPU's peak. "
-            "Give a number from 0.001 to 1, like 0.5."
-        )
-    return share
 
 
 def _bandwidth(of: str, bytes_per_s: float, default: float) -> float:

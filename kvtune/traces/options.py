@@ -7,7 +7,7 @@ from kvtune.errors import InputError, unknown_name
 from kvtune.records.choices import IdScope, SessionRows
 from kvtune.records.common import Notice
 from kvtune.traces.formats import FORMATS
-from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_SPAN_S
+from kvtune.traces.limits import MAX_SPAN_S
 
 NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 DEFAULT_SESSION_GAP_S = 30.0
@@ -44,11 +44,6 @@ class ReadOptions:
             raise unknown_name("trace format", self.format, FORMATS)
         if self.time_unit is not None and self.time_unit not in NS_PER_UNIT:
             raise unknown_name("time unit", self.time_unit, NS_PER_UNIT)
-        if self.block_tokens is not None and not 1 <= self.block_tokens <= MAX_BLOCK_TOKENS:
-            raise InputError(
-                f"--block-size {self.block_tokens} is out of range. "
-                f"Give the tokens that one id stands for, from 1 to {MAX_BLOCK_TOKENS:,}."
-            )
         if self.session_gap_s is not None and not 0 <= self.session_gap_s <= MAX_SPAN_S:
             raise InputError(
                 f"--session-gap {self.session_gap_s:g}s is out of range. "

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from kvtune.advice.gates import Limits, check_gates
-from kvtune.cli.gate_options import GateOptions
+from kvtune.commands.goals import GateOptions
 from kvtune.errors import InputError
 
 SETTINGS = {"objective": "prefill-time", "model": "a", "gpu": "h100", "hbm_blocks": 10}
@@ -114,19 +114,6 @@ def test_a_baseline_from_another_command_is_refused(against):
         against(plan(0.5, 1), command="analyze")
 
 
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"min_hit_ratio": 60}, "--min-hit-ratio is 60.* 0.6 for 60%"),
-        ({"max_regret": -0.1}, "--max-regret is -0.1"),
-        ({"max_regression": float("nan")}, "--max-regression is nan"),
-    ],
-)
-def test_a_limit_is_a_share(options, words):
-    with pytest.raises(InputError, match=words):
-        GateOptions(**options).limits()
-
-
-def test_a_tolerance_without_a_baseline_is_not_dropped_in_silence(capsys):
-    GateOptions(max_regression=0.1).limits()
-    assert "not checked without --baseline" in capsys.readouterr().err
+def test_a_tolerance_without_a_baseline_is_not_dropped_in_silence():
+    (warning,) = GateOptions(max_regression=0.1).gate_warnings()
+    assert "not checked without --baseline" in warning.message

@@ -13,7 +13,7 @@ from kvtune.advice.sizing import SizingGoals, size_up
 from kvtune.advice.trials import Trials
 from kvtune.advice.unrestricted import Unrestricted
 from kvtune.analysis.accounting import Accounting
-from kvtune.cli.sizing_options import SizingOptions
+from kvtune.commands.goals import SizingOptions
 from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
@@ -241,15 +241,15 @@ def test_sizes_are_searched_without_replays():
         ({"target_hit_ratio": 37}, "For 37%, write 0.37"),
         ({"target_hit_ratio": 0}, "above 0"),
         ({"target_hit_ratio": math.nan}, "--target-hit-ratio is nan"),
-        ({"gpu_price": -1}, "--gpu-price can't be -1"),
-        ({"gpu_price": math.inf}, "--gpu-price can't be inf"),
-        ({"gpu_price": 2, "ssd_price": math.nan}, "--ssd-price can't be nan"),
+        ({"gpu_price": -1}, "--gpu-price is -1"),
+        ({"gpu_price": math.inf}, "--gpu-price is inf"),
+        ({"gpu_price": 2, "ssd_price": math.nan}, "--ssd-price is nan"),
         ({"dram_price": 1}, "Add --gpu-price"),
     ],
 )
 def test_a_bad_option_gets_one_clear_error(options, message):
     with pytest.raises(InputError, match=message):
-        SizingOptions(**options).goals()
+        SizingOptions(**options).goals(0.01)
 
 
 def test_options_become_goals():

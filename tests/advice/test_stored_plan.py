@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from kvtune.advice.stored_plan import cost_model_of, plan_of, recommended_plan
-from kvtune.cli.options import ServerOptions
+from kvtune.commands.hardware import ServerOptions
 from kvtune.errors import InputError
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.stored import read_stored

@@ -3,8 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from kvtune.cli.config_keys import keys_of
-from kvtune.cli.groups import with_option_groups
 from kvtune.cli.main import COMMANDS
 
 MODEL_CONFIG = """{"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 64,
@@ -110,7 +108,7 @@ def test_a_dash_stays_a_standard_stream(kvtune, config):
         ("tp = true", "tp is true, but must be a whole number"),
         ("tp = 1.5", "tp is 1.5, but must be a whole number"),
         ("tp = 0", "tp is 0, but must be at least 1"),
-        ("jobs = 5000", "must be at most 1024"),
+        ("jobs = 5000", "at most 1,024"),
         ("seed = 'x'", 'seed is "x"'),
         ("warmup = '10%'", "must be a number"),
         ("json = 'yes'", "must be true or false"),
@@ -150,7 +148,10 @@ def test_a_bad_value_names_the_file_only_if_it_came_from_there(kvtune, config):
 
 
 @pytest.mark.parametrize("command", sorted(set(COMMANDS) - {"list", "schema"}))
-def test_every_option_in_the_help_is_a_key(kvtune, command):
+def test_every_option_in_the_help_is_a_key(kvtune, config, command):
     options = kvtune(command, "--help").out.partition("Options:")[2]
     flags = set(re.findall(r"^  (?:-\w, )?--([\w-]+)", options, re.MULTILINE))
-    assert flags - set(keys_of(with_option_groups(COMMANDS[command]))) == {"config", "help"}
+    errors = {
+        flag: kvtune(command, "--config", config(f"[{command}]\n{flag} = []")).err for flag in flags
+    }
+    assert {flag for flag in flags if "empty list" not in errors[flag]} == {"config", "help"}

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,13 @@ def test_a_long_help_has_headings(kvtune):
     assert "--prometheus" in sections["Output"]
     assert "--time-unit" in sections["Reading the trace"]
     assert "--reblock" in sections["Shaping the trace"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_leads_with_at_most_ten_options_and_all_that_are_required(kvtune, command):
+    leading, _, rest = kvtune(command, "--help").out.partition("\nOptions:")[2].partition("\n\n")
+    assert 1 <= len(re.findall(r"^  -", leading, re.MULTILINE)) <= 10
+    assert "[required]" not in rest
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])

@@ -1,9 +1,8 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from kvtune.cli.groups import with_option_groups
 from kvtune.cli.main import COMMANDS
-from kvtune.cli.schema import DOCUMENTS
+from kvtune.commands.schema import DOCUMENTS
 from tests.support.tiny_model import save_tiny_model
 
 PLAN = "chat.jsonl --model llama-3.1-8b --hbm 100blocks --dram 200blocks"
@@ -29,11 +28,7 @@ def closed(schema):
 
 
 def test_every_reporting_command_has_a_schema_and_a_run_here():
-    reporting = {
-        name
-        for name, command in COMMANDS.items()
-        if "json" in with_option_groups(command).__annotations__
-    }
+    reporting = {name for name, command in COMMANDS.items() if "json" in command.options}
     assert reporting == set(DOCUMENTS) == set(RUNS)
 
 

@@ -52,7 +52,7 @@ def test_a_shaped_store_is_shaped_again(kvtune, turns, tmp_path):
         ("--sample-seed 1", "Add --sample"),
         ("--rate 0", "--rate is 0"),
         ("--rate inf", "--rate is inf"),
-        ("--reblock -4", "out of range"),
+        ("--reblock -4", "--reblock is -4"),
     ],
 )
 def test_bad_options_are_refused_before_the_trace_is_read(kvtune, options, message):

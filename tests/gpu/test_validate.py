@@ -223,7 +223,7 @@ def test_the_checks_hold_on_a_gpu(validate):
 
 
 def test_no_torch_is_exit_3(validate, monkeypatch):
-    monkeypatch.setattr("kvtune.cli.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("kvtune.commands.extras.find_spec", lambda name: None)
     run = validate()
     assert run.code == 3
     assert "[gpu]" in run.err

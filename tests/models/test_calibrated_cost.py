@@ -5,7 +5,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from kvtune.cli.options import ServerOptions
+from kvtune.commands.hardware import ServerOptions
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel, Link
 from kvtune.records.calibration import Calibration

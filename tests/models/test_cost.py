@@ -59,16 +59,11 @@ def test_the_host_link_bounds_a_fast_ssd():
 @pytest.mark.parametrize("value", [0, -1, nan, inf])
 @pytest.mark.parametrize(
     ("option", "word"),
-    [("utilization", "utilization"), ("host_bytes_per_s", "host"), ("ssd_bytes_per_s", "SSD")],
+    [("host_bytes_per_s", "host"), ("ssd_bytes_per_s", "SSD")],
 )
 def test_impossible_rates(option, word, value):
     with pytest.raises(InputError, match=word):
         costs(**{option: value})
-
-
-def test_utilization_is_not_a_percentage():
-    with pytest.raises(InputError, match="to 1, like"):
-        costs(utilization=50)
 
 
 def test_an_unknown_tier():

@@ -223,7 +223,6 @@ def test_an_option_without_effect_is_reported(load):
     [
         ({"format": "moncake"}, "Did you mean 'mooncake'"),
         ({"time_unit": "min"}, "s, ms, us, ns"),
-        ({"block_tokens": 0}, "--block-size"),
         ({"session_gap_s": float("nan")}, "--session-gap"),
     ],
 )

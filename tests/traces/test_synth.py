@@ -194,23 +194,9 @@ def test_one_offs_flush_the_shared_prefixes_from_lru():
     assert lru_hits(prompts, capacity) < 0.7 * lru_hits(without_one_offs, capacity)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"workload": "agents"}, "Did you mean 'agent'"),
-        ({"requests": 0}, "--requests 0 is out of range"),
-        ({"requests": 10**12}, "--requests"),
-        ({"seed": -1}, "--seed"),
-        ({"block_tokens": 0}, "--block-size"),
-        ({"requests_per_s": 0}, "--requests-per-s"),
-        ({"requests_per_s": math.inf}, "--requests-per-s"),
-        ({"one_off_share": 1.5}, "from 0 to 1"),
-        ({"one_off_share": math.nan}, "--one-off-share"),
-    ],
-)
-def test_bad_settings_are_refused(settings, message):
-    with pytest.raises(InputError, match=message):
-        generate(**{"workload": "chat", **settings})
+def test_an_unknown_workload_is_refused():
+    with pytest.raises(InputError, match="Did you mean 'agent'"):
+        generate("agents")
 
 
 @each_workload

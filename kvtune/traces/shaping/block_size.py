@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from kvtune.errors import InputError
-from kvtune.traces.limits import MAX_BLOCK_TOKENS
 from kvtune.traces.prefixes import prefixes_of, rescaled, tree_of
 from kvtune.traces.shaping.steps import (
     ID_TOKENS,
@@ -16,17 +15,8 @@ from kvtune.traces.trace import Trace
 from kvtune.traces.tree import MAX_BLOCKS
 
 
-def check_block_tokens(block_tokens: int) -> None:
-    if not 1 <= block_tokens <= MAX_BLOCK_TOKENS:
-        raise InputError(
-            f"--reblock {block_tokens} is out of range. "
-            f"Give the tokens in a block, from 1 to {MAX_BLOCK_TOKENS:,}."
-        )
-
-
 def reblock(trace: Trace, block_tokens: int) -> Trace:
     """Merging blocks is exact. Split ones are shared only where the whole old block was."""
-    check_block_tokens(block_tokens)
     if block_tokens == trace.block_tokens:
         return trace
     known_tokens = id_tokens(trace) if trace.origin.has_ids else block_tokens

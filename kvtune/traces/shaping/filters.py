@@ -65,18 +65,8 @@ def matching(
     return kept
 
 
-def check_share(share: float) -> None:
-    if not 0 < share <= 1:
-        remedy = f"For {share:g}%, write {share / 100:g}." if 1 < share <= 100 else "Try 0.1."
-        raise InputError(
-            f"--sample is {share:g}, but is a share of the conversations, above 0 and at most 1. "
-            f"{remedy}"
-        )
-
-
 def sample(trace: Trace, conversation: Int64s, share: float, seed: int = 0) -> Trace:
     """Keep whole conversations, numbered from 0. Under one seed, a larger share only adds some."""
-    check_share(share)
     count = int(conversation.max()) + 1
     wanted = round(share * count)
     if not wanted:

@@ -13,20 +13,9 @@ from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 from kvtune.units import format_duration
 
-_MOST_FACTOR = 1e6
-
-
-def check_rate(factor: float) -> None:
-    if not 1 / _MOST_FACTOR <= factor <= _MOST_FACTOR:
-        raise InputError(
-            f"--rate is {factor:g}, but is a factor from 0.000001 to 1,000,000. "
-            "Write 2 for twice as fast, or 0.5 for half."
-        )
-
 
 def at_rate(trace: Trace, factor: float) -> Trace:
     """Divide all arrival times by `factor`. A request's own duration stays."""
-    check_rate(factor)
     if trace.arrival_s[-1] / factor > MAX_SPAN_S:
         raise InputError(
             f"--rate {factor:g} stretches the trace past the limit of "

@@ -15,7 +15,6 @@ from kvtune.traces.synth.prompts import PromptTree
 from kvtune.traces.trace import Origin, Trace
 
 DEFAULT_REQUESTS = 2000
-MAX_REQUESTS = 20_000_000
 
 _REQUEST = np.dtype(
     [
@@ -48,15 +47,9 @@ def generate(
     block_tokens = defaults.block_tokens if block_tokens is None else block_tokens
     requests_per_s = defaults.requests_per_s if requests_per_s is None else requests_per_s
     one_off_share = defaults.one_off_share if one_off_share is None else one_off_share
-    if requests is not None:
-        _check_range("--requests", requests, 1, MAX_REQUESTS)
-    _check_range("--seed", seed, 0, 2**63 - 1)
-    _check_range("--block-size", block_tokens, 1, 65_536)
 
     uniforms = seeded_uniforms(seed)
     if workload in SCRIPTS and requests_per_s is not None and one_off_share is not None:
-        _check_range("--requests-per-s", requests_per_s, 0.001, 1_000_000)
-        _check_range("--one-off-share", one_off_share, 0, 1)
         script = SCRIPTS[workload](uniforms)
         starts = _starts(script, uniforms, requests_per_s, one_off_share)
         prompts, stream = script.prompts, islice(_interleave(starts), requests or DEFAULT_REQUESTS)
@@ -90,13 +83,6 @@ def generate(
         turn=rows["turn"].copy(),
         origin=Origin(settings, synthetic=True),
     )
-
-
-def _check_range(option: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
-        raise InputError(
-            f"{option} {value} is out of range. Give a number from {least:,} to {most:,}."
-        )
 
 
 def _starts(

@@ -49,7 +49,7 @@ def test_lengths_alone_take_any_size():
 
 @pytest.mark.parametrize(
     ("tokens", "message"),
-    [(6, "a multiple or a divisor"), (12, "fills no block"), (0, "out of range")],
+    [(6, "a multiple or a divisor"), (12, "fills no block")],
 )
 def test_sizes_that_cannot_work_are_refused(tokens, message):
     with pytest.raises(InputError, match=message):

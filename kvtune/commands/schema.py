@@ -1,11 +1,10 @@
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from typer import Argument
 
+from kvtune.commands.options import Options, option
 from kvtune.errors import unknown_name
-from kvtune.files import standard_output
 from kvtune.records.common import SCHEMA_VERSION
 
 # What each command prints with --json, as a module of kvtune.records and a class in it.
@@ -31,22 +30,20 @@ _COMMON_KEYS = {
 }
 
 
-def schema(
-    *, command: Annotated[str, Argument(metavar="COMMAND", help=f"{', '.join(DOCUMENTS)}.")]
-) -> None:
+class SchemaOptions(Options):
+    command: str = option(
+        "COMMAND", f"One of {', '.join(DOCUMENTS)}.", flag="COMMAND", required=True
+    )
+
+
+def schema(options: SchemaOptions) -> dict[str, Any]:
     """Print the JSON Schema of a command's --json output.
 
-    \b
-    Example:
-      kvtune schema recommend > recommend.schema.json
+    kvtune schema recommend > recommend.schema.json
     """
+    command = options.command
     if command not in DOCUMENTS:
         raise unknown_name("reporting command", command, DOCUMENTS)
-    with standard_output() as stream:
-        stream.buffer.write(msgspec.json.format(msgspec.json.encode(_schema_of(command))) + b"\n")
-
-
-def _schema_of(command: str) -> dict[str, Any]:
     record = resolve_name(f"kvtune.records.{DOCUMENTS[command]}")
     definitions = msgspec.json.schema(record)["$defs"]
     for definition in definitions.values():

@@ -1,10 +1,9 @@
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument
-
-from kvtune.cli.output import OutputOptions
+from kvtune.commands.options import Options, option
+from kvtune.records.listings import Listing
 
 
 class Kind(StrEnum):
@@ -15,18 +14,17 @@ class Kind(StrEnum):
     WORKLOADS = "workloads"
 
 
-def listing(*, kind: Annotated[Kind, Argument()], output: OutputOptions) -> None:
+class ListOptions(Options):
+    kind: Kind = option("KIND", f"One of {', '.join(Kind)}.", flag="KIND", required=True)
+
+
+def listing(options: ListOptions) -> Listing:
     """List the policies, models, GPUs, formats or workloads that kvtune knows.
 
-    \b
-    Example:
-      kvtune list policies
+    kvtune list policies
     """
-    from kvtune.records.listings import Listing
-    from kvtune.reports.pages.listings import listing_page
-
-    document = Listing(command="list", settings={"kind": kind}, warnings=[], items=_items(kind))
-    output.emit(document, listing_page(document))
+    kind = options.kind
+    return Listing(command="list", settings={"kind": kind}, warnings=[], items=_items(kind))
 
 
 def _items(kind: Kind) -> list[dict[str, Any]]:

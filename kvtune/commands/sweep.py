@@ -2,37 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from kvtune.cli.console import compile_notice, progress_bar
+from kvtune.commands.options import Options, option
+from kvtune.commands.progress import Progress
 
 if TYPE_CHECKING:
     from kvtune.sim.sweep import Sweeper
 
 _MOST_JOBS = 1024
 
-JobsOption = Annotated[
-    int | None,
-    Option(min=1, max=_MOST_JOBS, metavar="N", help="Runs at once. [default: all cores]"),
-]
+JOBS = option("N", "Runs at once.", usual="all cores", at_least=1, at_most=_MOST_JOBS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SweepOptions:
-    jobs: JobsOption = None
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the replays on this Ray cluster.")
-    ] = None
+class SweepOptions(Options):
+    jobs: int | None = JOBS
+    ray: str | None = option("ADDRESS", "Run the replays on this Ray cluster.")
 
     @contextmanager
-    def sweeper(self, compile_ahead: Sequence[str] = ()) -> Iterator["Sweeper"]:
+    def sweeper(self, progress: Progress, compile_ahead: Sequence[str] = ()) -> Iterator["Sweeper"]:
         from kvtune.sim.precompile import compiling_ahead
         from kvtune.sim.sweep import Sweeper, available_cores
 
-        with compile_notice(), progress_bar("Replaying") as bar:
+        with progress.noting_compiles(), progress.bar("Replaying") as bar:
             if self.ray is None:
                 jobs = self.jobs or available_cores()
                 has_help = compile_ahead and jobs > 1

@@ -1,61 +1,53 @@
-"""What an output's path means, and whether it can be written. Checked before the long work."""
+"""What the paths in a command's options mean, and whether they can be used."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from kvtune.commands.options import FileUse, Option
 from kvtune.errors import InputError
 
-_REPORT_FLAGS = ("--html", "--markdown", "--prometheus")
-_OUTPUT_FLAGS = (*_REPORT_FLAGS, "--per-request", "--write-calibration")
-_INPUT_PARAMETERS = (
-    "config",
-    "plan",
-    "baseline",
-    "calibration",
-    "text",
-    "model",
-    "target_model",
-    "tokenizer",
-)
+_PATH_METAVARS = {"TRACE", "FILE", "DIR", "OLD.json", "OUT.csv"}
+_MODEL_METAVARS = {"M", "HF_MODEL"}
 
 
-def with_checked_outputs(command: Callable[..., None]) -> Callable[..., None]:
-    """Check the output options of `command`, whose groups are already flat, before it runs."""
+def relative_to(folder: Path, option: Option, text: str) -> str:
+    """Return an option's text, with a path in it counted from `folder`."""
+    path = str(folder / os.path.expanduser(text))  # noqa: PTH111
+    is_path = option.metavar in _PATH_METAVARS
+    if option.metavar in _MODEL_METAVARS:
+        from kvtune.models.catalog import model_presets
 
-    @wraps(command)
-    def run(**given: Any) -> None:
-        paths = {flag: given.get(flag[2:].replace("-", "_")) for flag in _OUTPUT_FLAGS}
-        check_outputs(
-            {flag: str(path) for flag, path in paths.items() if path is not None},
-            given.get("traces", ()),
-            [str(given[name]) for name in _INPUT_PARAMETERS if given.get(name)],
-            prints_json=given.get("json", False),
-        )
-        command(**given)
-
-    return run
+        spelled_as_path = text.startswith(".") or text.lower().endswith(".json")
+        is_preset = text.lower() in {model.name for model in model_presets()}
+        is_path = not is_preset and (spelled_as_path or os.path.exists(path))  # noqa: PTH110
+    return path if is_path and text not in ("", "-") else text
 
 
-def check_outputs(
-    outputs: Mapping[str, str],
-    traces: Iterable[str],
-    other_inputs: Iterable[str] = (),
-    prints_json: bool = False,
-) -> None:
-    """Refuse a path that can't be written, that is an input, or that two flags share."""
-    inputs = {_real(path): "is also an input" for path in other_inputs}
-    trace_paths = {_real(path) for path in traces}
+def check_paths(options: Iterable[Option], values: Mapping[str, Any]) -> None:
+    """Refuse, before the long work, an output that can't be written, is an input or is shared."""
+    files = [
+        (option, path)
+        for option in options
+        if option.file and (value := values.get(option.name)) is not None
+        for path in (option.checked(value) if option.repeated else [option.checked(value)])
+        if isinstance(path, str)
+    ]
+    traces = [path for option, path in files if option.file is FileUse.TRACE]
+    others = [path for option, path in files if option.file is FileUse.INPUT]
+    if [*traces, *others].count("-") > 1:
+        raise InputError("only one input can be standard input. Put the others in files.")
+    trace_paths = set(map(_real, traces))
+    inputs = dict.fromkeys(map(_real, others), "is also an input")
     inputs |= dict.fromkeys(trace_paths, "is among the traces being read")
-    owners: dict[Path | None, str] = {None: "--json"} if prints_json else {}
-    for flag, path in outputs.items():
-        if not path:
-            raise InputError(f"{flag} is empty. Name a file; if it is a variable, set it.")
-        place = None if is_standard_output(path) else _real(path)
-        if place is None and flag not in _REPORT_FLAGS:
+    owners: dict[Path | None, str] = {None: "--json"} if values.get("json") else {}
+    for option, path in files:
+        if option.file in (FileUse.TRACE, FileUse.INPUT):
+            continue
+        flag, place = option.flag, None if is_standard_output(path) else _real(path)
+        if place is None and option.file is FileUse.OUTPUT:
             raise InputError(f"{flag} can't go to standard output. Name a file.")
         if (owner := owners.setdefault(place, flag)) != flag:
             shared = "standard output" if place is None else path

@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+from kvtune.commands.goals import GateOptions, SizingOptions
+from kvtune.commands.hardware import MODEL, ServerOptions
+from kvtune.commands.options import Texts, option, share, switch
+from kvtune.commands.parsing import parsed_pairs
+from kvtune.commands.progress import SILENT, Progress
+from kvtune.commands.replay import HIT_RULE
+from kvtune.commands.source import TraceSource
+from kvtune.commands.sweep import SweepOptions
+from kvtune.records.choices import EngineName, HitRule, Objective, RouterName
+from kvtune.records.recommendation import Recommendation
+
+
+class RecommendOptions(
+    SweepOptions, GateOptions, SizingOptions, ServerOptions, section="The search"
+):
+    LEADING = "model gpu tp replicas hbm dram ssd engine details json"
+
+    model: str = replace(MODEL, required=True)
+    engine: EngineName = option(
+        "", "Search only what it can be told to do; any lifts all limits.", default=EngineName.VLLM
+    )
+    objective: Objective = option("", "What to improve.", default=Objective.PREFILL_TIME)
+    min_gain: float = share("Of the objective, that a change must surely gain.", default=0.01)
+    running: Texts = option("TIER=POLICY", "What a tier runs now.", usual="the engine's default")
+    router: RouterName | None = option(
+        "R", f"Between replicas: {', '.join(RouterName)}.", usual=RouterName.PREFIX
+    )
+    ignore_load: bool = switch("Replay one request at a time, with none pinned.")
+    hit_rule: HitRule = HIT_RULE
+
+
+def recommend(
+    source: TraceSource, options: RecommendOptions, progress: Progress = SILENT
+) -> Recommendation:
+    """Choose a policy for each of HBM, DRAM and SSD, with the flags that apply it.
+
+    kvtune recommend trace.jsonl --model qwen3-32b --tp 2 --dram 512GiB
+    """
+    from kvtune.advice.question import Question
+    from kvtune.advice.recommend import LATE_POLICIES, recommend
+
+    question = Question(
+        options.sizes(),
+        options.engine,
+        options.objective,
+        options.hit_rule,
+        options.min_gain,
+        parsed_pairs("--running", options.running, "tier", "dram=vllm-offload-arc"),
+        options.goals(options.min_gain),
+        options.limits(),
+        options.replicas or 1,
+        options.router or RouterName.PREFIX,
+        options.ignore_load,
+    )
+    cost = options.cost_model()
+    trace = source.load(progress)
+    with options.sweeper(progress, compile_ahead=LATE_POLICIES) as sweeper:
+        advice = recommend(trace, cost, question, sweeper)
+    advice.warnings += options.gate_warnings()
+    return advice

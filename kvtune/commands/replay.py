@@ -1,0 +1,59 @@
+from contextlib import ExitStack
+from pathlib import Path
+
+from kvtune.commands.hardware import SIZE_FORMS, ModelOptions
+from kvtune.commands.options import FileUse, Texts, option, share
+from kvtune.commands.parsing import parsed_list
+from kvtune.commands.progress import SILENT, Progress
+from kvtune.commands.source import TraceSource
+from kvtune.commands.sweep import SweepOptions
+from kvtune.files import atomic_output
+from kvtune.policies.registry import POLICIES
+from kvtune.records.choices import HitRule
+from kvtune.records.replay import Replay
+from kvtune.units import parse_size
+
+HIT_RULE = option("", "Count leading cached blocks, as engines do, or all.", default=HitRule.PREFIX)
+
+
+class ReplayOptions(SweepOptions, ModelOptions):
+    LEADING = "policy capacity model warmup details json html"
+
+    policy: Texts = option("P", f"name or name:key=value, of {', '.join(POLICIES)}.", required=True)
+    capacity: Texts = option("SIZE", f"Like {SIZE_FORMS}.", required=True)
+    hit_rule: HitRule = HIT_RULE
+    warmup: float = share("Leading requests to replay, but not count.", below=1, default=0.0)
+    per_request: str | None = option(
+        "OUT.csv", "Also write every request's hit tokens.", file=FileUse.OUTPUT
+    )
+
+
+def replay(source: TraceSource, options: ReplayOptions, progress: Progress = SILENT) -> Replay:
+    """Compare eviction policies on one cache, at one size or several.
+
+    kvtune replay trace.jsonl --policy lru,arc,belady --capacity 1Mtokens
+    """
+    from kvtune.analysis.accounting import Accounting
+    from kvtune.policies.spec import PolicySpec
+    from kvtune.sim.compare import compare_policies
+
+    policies = parsed_list("--policy", options.policy, PolicySpec.parse)
+    capacities = parsed_list("--capacity", options.capacity, parse_size)
+    replica = options.replica()
+    accounting = Accounting(source.load(progress), replica)
+    with ExitStack() as stack:
+        on_hits = None
+        if options.per_request is not None:
+            from kvtune.reports.per_request import PerRequestCsv  # polars is slow to import
+
+            stream = stack.enter_context(atomic_output(Path(options.per_request)))
+            on_hits = PerRequestCsv(stream).add
+        return compare_policies(
+            accounting,
+            policies,
+            capacities,
+            hit_rule=options.hit_rule,
+            warmup_ratio=options.warmup,
+            sweeper=stack.enter_context(options.sweeper(progress)),
+            on_hits=on_hits,
+        )
