@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+OLDEST_NUMBA := 0.65.0
+OLDEST := $(abspath $(VENV))/numba-$(OLDEST_NUMBA)
+
+.PHONY: demo test test-bounds test-oldest-numba lint
 
 demo: $(VENV)/.installed
 	$(BIN)/kvtune recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
@@ -10,11 +13,28 @@ demo: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest -n auto
 
+# Every policy, the cache core, the fleet and the analysis, with each array index checked.
+test-bounds: $(VENV)/.installed-dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n auto --dist loadfile \
+		tests/policies/test_every_policy.py tests/cache tests/analysis \
+		tests/sim/test_scheduler.py tests/sim/test_routing.py tests/sim/test_allocators.py
+
+# The oldest numba that pyproject.toml allows shadows the installed one, with a cache of its own.
+test-oldest-numba: $(OLDEST)
+	export PYTHONPATH=$(OLDEST) NUMBA_CACHE_DIR=$(OLDEST)/cache && \
+	$(BIN)/python -c 'import numba; assert numba.__version__ == "$(OLDEST_NUMBA)"' && \
+	$(BIN)/pytest -n auto --dist loadfile \
+		tests/native tests/policies/test_interface.py tests/cache/test_hierarchy.py \
+		tests/sim/test_scheduler.py
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(OLDEST): | $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --no-compile --target $@ numba==$(OLDEST_NUMBA)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -23,6 +23,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _INLINED = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
 
+type_of = numba.typeof  # so that no import of numba comes before this package's check
+
 _PACKAGE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
 
@@ -78,14 +80,16 @@ def _versioned(
 ) -> Function:
     """Copy `function` under a name that changes with any source file that it depends on.
 
-    numba notices edits to a function's own file only, and names its cache files after it.
+    numba notices edits to a function's own file only, and names its cache files after it. Nor does
+    it keep code with NUMBA_BOUNDSCHECK apart from code without.
     """
     scope = function.__globals__ | constants if constants else function.__globals__
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
     copy.__doc__ = function.__doc__
     named = owner or function
     digests = "".join(map(_digest, sorted({function.__module__, named.__module__})))
-    copy.__qualname__ = f"{function.__qualname__}_{named.__name__}_{digests}"
+    checks = "_checked" if numba.config.BOUNDSCHECK else ""
+    copy.__qualname__ = f"{function.__qualname__}_{named.__name__}_{digests}{checks}"
     return cast(Function, copy)
 
 

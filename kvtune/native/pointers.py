@@ -14,7 +14,7 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 from numpy.typing import NDArray
 
 from kvtune.native.jit import kernel_for
-from kvtune.native.structs import Struct
+from kvtune.native.structs import Struct, StructType
 
 Item = TypeVar("Item", bound=Struct)
 Bytes = NDArray[np.uint8]
@@ -63,11 +63,14 @@ def _type_item_at(_: Any) -> Any:
     return lambda items, index: items[0]
 
 
-@lower_builtin(item_at, types.BaseNamedTuple, types.Integer)  # type: ignore[untyped-decorator]
+@lower_builtin(item_at, StructType, types.Integer)  # type: ignore[untyped-decorator]
 def _lower_item_at(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     rows = context.make_array(signature.args[0][1])(
         context, builder, builder.extract_value(args[0], 1)
     )
+    if context.enable_boundscheck:
+        index = context.cast(builder, args[1], signature.args[1], types.intp)
+        cgutils.do_boundscheck(context, builder, index, builder.extract_value(rows.shape, 0))
     first = builder.bitcast(rows.data, context.get_value_type(signature.return_type).as_pointer())
     return builder.load(builder.gep(first, [args[1]]))
 
@@ -85,7 +88,10 @@ def read(_: Any, address: Any, numba_type: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def call(_: Any, function_address: Any, state_address: Any, arguments: Any) -> Any:
-    """Call a function of C_SIGNATURE with the addresses of a state and of `arguments`."""
+    """Call a function of C_SIGNATURE with the addresses of a state and of `arguments`.
+
+    If it raises, numba only prints the exception, and the call returns 0.
+    """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         word = ir.IntType(64)

@@ -12,9 +12,14 @@ from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
 from numba import types
-from numba.core.datamodel.models import TupleModel
-from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
-from numba.extending import lower_builtin, register_model
+from numba.core.datamodel.models import OpaqueModel, TupleModel
+from numba.core.typing.templates import (
+    AbstractTemplate,
+    AttributeTemplate,
+    infer_getattr,
+    make_callable_template,
+)
+from numba.extending import lower_builtin, register_model, typeof_impl
 from numpy.typing import DTypeLike, NDArray
 
 from kvtune.native.jit import helper
@@ -25,8 +30,12 @@ Row: TypeAlias = Any  # one such row; passed by reference, but copied if a kerne
 _SMALL_BYTES = 2**16
 
 
+class _StructClass(type):
+    """A metaclass, by which numba tells that a kernel constructs a Struct."""
+
+
 @dataclass_transform(frozen_default=True)
-class Struct(tuple[Any, ...]):
+class Struct(tuple[Any, ...], metaclass=_StructClass):
     """Declare fields as annotations. Methods are compiled; class methods stay in Python."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
@@ -61,30 +70,60 @@ def new_row(**fields: type) -> Row:
     return new_table(1, **fields)[0]
 
 
-@register_model(types.NamedTuple)
+class StructType(types.NamedTuple):  # type: ignore[misc]
+    """All that is registered here hangs on this type, so other named tuples stay as they are."""
+
+
+class _StructClassType(types.NamedTupleClass):  # type: ignore[misc]
+    def get_impl_key(self, signature: Any) -> Any:
+        """Have numba build a Struct as it does any named tuple."""
+        return types.NamedTupleClass
+
+
+register_model(_StructClassType)(OpaqueModel)
+typeof_impl.register(_StructClass, lambda cls, _: _StructClassType(cls))
+
+
+@typeof_impl.register(Struct)  # type: ignore[untyped-decorator]
+def _type_of_struct(struct: Struct, context: Any) -> Any:
+    return StructType([typeof_impl(field, context) for field in struct], type(struct))
+
+
+@infer_getattr
+class _Construction(AttributeTemplate):  # type: ignore[misc]
+    key = _StructClassType
+
+    def resolve___call__(self, class_type: Any) -> Any:
+        cls = class_type.instance_class
+        fields = inspect.signature(cls)
+
+        def typer(*args: Any, **kwargs: Any) -> Any:
+            return StructType(list(map(types.unliteral, fields.bind(*args, **kwargs).args)), cls)
+
+        typer.pysig = fields  # type: ignore[attr-defined]
+        return types.Function(make_callable_template(self.key, typer))
+
+
+@register_model(StructType)
 class _PassedWhole(TupleModel):  # type: ignore[misc]
     """Pass a Struct as one argument. numba would spell out its hundreds of words in every call."""
 
-    def _is_struct(self) -> bool:
-        return issubclass(self.fe_type.instance_class, Struct)
-
     def get_argument_type(self) -> Any:
-        return self.get_value_type() if self._is_struct() else super().get_argument_type()
+        return self.get_value_type()
 
     def as_argument(self, builder: Any, value: Any) -> Any:
-        return value if self._is_struct() else super().as_argument(builder, value)
+        return value
 
-    def from_argument(self, builder: Any, value: Any) -> Any:
-        return value if self._is_struct() else super().from_argument(builder, value)
+    from_argument = as_argument
 
 
 @infer_getattr
 class _MethodLookup(AttributeTemplate):  # type: ignore[misc]
-    key = types.BaseNamedTuple
+    key = StructType
 
     def generic_resolve(self, struct_type: Any, name: str) -> Any:
         method = getattr(struct_type.instance_class, name, None)
-        if issubclass(struct_type.instance_class, Struct) and inspect.isfunction(method):
+        if inspect.isfunction(method):
             return types.BoundFunction(_call_template(method), struct_type)
         return None
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+
 import kvtune.native
 
 MODULES = {
@@ -43,11 +45,12 @@ def test_an_edit_two_imports_away_changes_the_cached_name(tmp_path):
     package, cache = tmp_path / "kvtune", tmp_path / "cache"
     native = Path(kvtune.native.__file__).parent
     shutil.copytree(native, package / "native", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(native.parent / "errors.py", package)
     for name, source in MODULES.items():
         (package / f"{name}.py").write_text(source)
 
     def run():
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(tmp_path)}
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
         command = [sys.executable, "-B", "-c", SCRIPT]
         printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
         return printed.strip(), len(list(cache.rglob("*.nbi")))
@@ -55,8 +58,9 @@ def test_an_edit_two_imports_away_changes_the_cached_name(tmp_path):
     assert run() == ("11 compiled", 1)
     (package / "unrelated.py").write_text("STEP = 5\n")
     assert run() == ("11 loaded", 1)
-    for source in package.rglob("*.py"):  # as after a fresh install
-        os.utime(source, (0, 0))
-    assert run() == ("11 loaded", 1)
+    if numba.version_info.short >= (0, 68):  # earlier ones go by a file's time
+        for source in package.rglob("*.py"):  # as after a fresh install
+            os.utime(source, (0, 0))
+        assert run() == ("11 loaded", 1)
     (package / "leaf.py").write_text("STEP = 2\n")
     assert run() == ("12 compiled", 2)

@@ -1,8 +1,11 @@
 import gc
 import weakref
+from typing import NamedTuple
 
 import numba
 import numpy as np
+import pytest
+from numba.core.datamodel import default_manager, models
 
 from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Row, Struct, new_row, new_table
@@ -61,3 +64,41 @@ def test_a_table_starts_zeroed_and_its_rows_are_references():
     row = table[1]
     row.weight = 0.5
     assert table.tolist() == [(0, 0.0), (0, 0.5)]
+
+
+class Pair(Struct):
+    first: int
+    second: int
+
+    def total(self):
+        return self.first + self.second
+
+
+def test_a_struct_made_in_a_kernel_is_like_one_made_in_python():
+    @numba.njit
+    def either(given, made_here):
+        pair = Pair(second=20, first=1) if made_here else given
+        return pair, pair.total()
+
+    assert either(Pair(3, 4), False) == (Pair(3, 4), 7)
+    assert either(Pair(3, 4), True) == (Pair(1, 20), 21)
+    assert type(either(Pair(3, 4), True)[0]) is Pair
+
+
+class Foreign(NamedTuple):
+    count_of: int
+    weight: float
+
+    def total(self):
+        return self.count_of * self.weight
+
+
+def test_other_named_tuples_stay_as_numba_has_them():
+    made_in_a_kernel = numba.njit(lambda: Foreign(2, 0.5))
+    assert made_in_a_kernel() == (2, 0.5)
+    (signature,) = made_in_a_kernel.nopython_signatures
+    for found in (numba.typeof(Foreign(2, 0.5)), signature.return_type):
+        assert type(found) is numba.types.NamedTuple
+        assert type(default_manager[found]) is models.TupleModel
+    with pytest.raises(numba.TypingError, match="Unknown attribute 'total'"):
+        numba.njit(lambda foreign: foreign.total())(Foreign(2, 0.5))

@@ -3,10 +3,9 @@
 from functools import cache
 from typing import Any, Self
 
-import numba
 import numpy as np
 
-from kvtune.native.jit import c_function_for, kernel
+from kvtune.native.jit import c_function_for, kernel, type_of
 from kvtune.native.pointers import C_SIGNATURE, Bytes, call, pack, read
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.interface import Moment, Policy
@@ -37,7 +36,7 @@ class Cache(Struct):
 
     @classmethod
     def of(cls, policy: Policy, capacity_blocks: int) -> Self:
-        entry_point = _entry_point(numba.typeof(policy)).address
+        entry_point = _entry_point(type_of(policy)).address
         blocks = new_row(held=np.int64, admitted=np.int64, evicted=np.int64, peak=np.int64)
         return cls(entry_point, pack([policy]), capacity_blocks, blocks)
 
@@ -83,12 +82,14 @@ class Cache(Struct):
 
 @kernel
 def _send(cache: Cache, message: _Call) -> int:
-    result: int = call(cache.entry_point, cache.policy.ctypes.data, message)
-    return result
+    reply: int = call(cache.entry_point, cache.policy.ctypes.data, message)
+    if not reply:
+        raise AssertionError("a policy raised the exception that is printed above")
+    return reply - 1
 
 
 def _serve_call(policy_address: int, call_address: int) -> int:
-    """Run one operation, and return the blocks that it reported or asked room for."""
+    """Run one operation. Return 1 + the blocks that it reported or asked room for: 0 is failure."""
     policy: Policy = read(policy_address, _POLICY_TYPE)
     message: _Call = read(call_address, _CALL_TYPE)
     operation, spans, blocks, now, output = message
@@ -96,7 +97,7 @@ def _serve_call(policy_address: int, call_address: int) -> int:
     if operation == _MATCH:
         policy.match(spans, output)
     elif operation == _ACQUIRE:
-        return policy.acquire(spans, now)
+        return 1 + policy.acquire(spans, now)
     elif operation == _EVICT:
         policy.evict(blocks, now, output)
     elif operation == _ADMIT:
@@ -107,13 +108,13 @@ def _serve_call(policy_address: int, call_address: int) -> int:
         policy.remove(spans, output)
     else:
         policy.advance(now, output)
-    return int(output.size.blocks - reported_before)
+    return 1 + int(output.size.blocks - reported_before)
 
 
 @cache
 def _entry_point(policy_type: Any) -> Any:
     spans = Spans.with_room(1)
-    call_type = numba.typeof(_Call(0, spans, 0, Moment(0, 0.0), spans))
+    call_type = type_of(_Call(0, spans, 0, Moment(0, 0.0), spans))
     return c_function_for(
         policy_type.instance_class,
         _serve_call,
