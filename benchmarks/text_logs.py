@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import tokenizers
 
+from kvtune.traces.formats.text.calls import Chat, Message, Tokens
+from kvtune.traces.formats.text.encoder import Encoder
+from kvtune.traces.formats.text.template import ChatTemplate
+from kvtune.traces.formats.text.tokenizer_files import find_tokenizer
 from kvtune.traces.load import load_trace
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.text.calls import Chat, Message, Tokens
-from kvtune.traces.text.encoder import Encoder
-from kvtune.traces.text.template import ChatTemplate
-from kvtune.traces.text.tokenizer_files import find_tokenizer
 
 TURNS = 200
 WORDS_PER_MESSAGE = 150

@@ -12,8 +12,8 @@ from kvtune.native.jit import on_compile
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Setup
 from kvtune.policies.spec import PolicySpec
-from kvtune.traces.block_ids import ID_BYTES
 from kvtune.traces.builder import Request, TraceBuilder
+from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.trace import Origin
 
 

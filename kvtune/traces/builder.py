@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtune.errors import InputError
-from kvtune.traces.block_ids import ID_BYTES
 from kvtune.traces.chains import ChainTable, IdSpace
+from kvtune.traces.io.block_ids import ID_BYTES
+from kvtune.traces.io.times import NS_PER_S, span_error
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
 from kvtune.traces.numbering import renumbered, turns_of
-from kvtune.traces.times import NS_PER_S, span_error
 from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
 from kvtune.traces.tree import NO_CHAIN, Int32s, Int64s, build_tree
 

@@ -4,7 +4,7 @@ from array import array
 
 import numpy as np
 
-from kvtune.traces.block_ids import ID_BYTES
+from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.tree import NO_CHAIN, Chains
 
 

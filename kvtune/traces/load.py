@@ -7,15 +7,15 @@ from pathlib import Path
 
 from kvtune.errors import InputError
 from kvtune.records.common import Notice
-from kvtune.traces.detection import check_format_allows_columns, is_bystander, reader_for
+from kvtune.traces.formats.base.reader import Reader
+from kvtune.traces.formats.detection import check_format_allows_columns, is_bystander, reader_for
+from kvtune.traces.formats.tables.opening import is_store
+from kvtune.traces.io.progress import OnProgress, Progress
+from kvtune.traces.io.sources import Location, locate, open_source, printable
 from kvtune.traces.lengths_only import LENGTHS_ONLY
 from kvtune.traces.limits import MAX_REQUEST_BLOCKS
 from kvtune.traces.options import FLAGS, ReadOptions, no_effect_notice
-from kvtune.traces.progress import OnProgress, Progress
-from kvtune.traces.reader import Reader
-from kvtune.traces.sources import Location, locate, open_source, printable
 from kvtune.traces.store import read_store
-from kvtune.traces.tables.opening import is_store
 from kvtune.traces.trace import Trace
 
 _DEFAULTS = ReadOptions()

@@ -7,9 +7,9 @@ from kvtune.errors import InputError, unknown_name
 from kvtune.records.choices import IdScope, SessionRows
 from kvtune.records.common import Notice
 from kvtune.traces.formats import FORMATS
+from kvtune.traces.io.times import NS_PER_UNIT
 from kvtune.traces.limits import MAX_SPAN_S
 
-NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 DEFAULT_SESSION_GAP_S = 30.0
 
 FLAGS = {

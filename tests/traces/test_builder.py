@@ -4,9 +4,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from kvtune.traces.block_ids import IdPacker
 from kvtune.traces.builder import Request, TraceBuilder
-from kvtune.traces.fields import BadRecordError
+from kvtune.traces.io.block_ids import IdPacker
+from kvtune.traces.io.fields import BadRecordError
 from kvtune.traces.prefixes import form_a_tree, prefixes_of, tree_of
 from kvtune.traces.trace import Origin
 from tests.traces.samples import prompts

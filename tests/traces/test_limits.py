@@ -3,9 +3,9 @@ import json
 import pytest
 
 from kvtune.errors import InputError
-from kvtune.traces import fields
 from kvtune.traces import load as load_module
-from kvtune.traces.tables import csv_table
+from kvtune.traces.formats.tables import csv_table
+from kvtune.traces.io import fields
 from tests.traces.samples import row
 
 HEADER = "timestamp,input_length,output_length,hash_ids\n"

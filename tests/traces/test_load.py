@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from kvtune.errors import InputError
-from kvtune.traces import json_records
+from kvtune.traces.io import json_records
 from kvtune.traces.load import load_trace
 from kvtune.traces.options import ReadOptions
 from tests.traces.samples import call, prompts, row, session, subagent, warnings

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kvtune.traces.reader import Reader
+    from kvtune.traces.formats.base.reader import Reader
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The Azure LLM inference traces: a date and two token counts per request, and no ids."""
 
 from kvtune.traces.formats.table import TableReader, has_only_lengths_in
-from kvtune.traces.sources import Source
+from kvtune.traces.io.sources import Source
 
 
 class AzureReader(TableReader):

@@ -3,15 +3,15 @@
 import math
 
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import ID_BYTES, check_id_count, ids_fit
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import BadRecordError, Fields
-from kvtune.traces.id_reader import IdReader
+from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.formats.base.parent_links import ParentLinks
+from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.io.block_ids import ID_BYTES, check_id_count, ids_fit
+from kvtune.traces.io.fields import BadRecordError, Fields
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.parent_links import ParentLinks
-from kvtune.traces.retokenized import Retokenized, tokens_of_ids
-from kvtune.traces.sources import Source
-from kvtune.traces.times import NS_PER_S
 from kvtune.traces.trace import Trace
 
 _ABSENT = "-1"

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from kvtune.traces.fields import Fields
 from kvtune.traces.formats.table import TableReader, has_only_lengths_in
-from kvtune.traces.sources import Source
+from kvtune.traces.io.fields import Fields
+from kvtune.traces.io.sources import Source
 
 
 class BurstGptReader(TableReader):

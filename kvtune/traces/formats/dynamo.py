@@ -4,13 +4,13 @@ import math
 
 from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import check_id_count
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import BadRecordError, Fields, show
-from kvtune.traces.id_reader import IdReader, nested
+from kvtune.traces.formats.base.id_reader import IdReader, nested
+from kvtune.traces.io.block_ids import check_id_count
+from kvtune.traces.io.fields import BadRecordError, Fields, show
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import NS_PER_S, elapsed_ns
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.sources import Source
-from kvtune.traces.times import NS_PER_S, elapsed_ns
 from kvtune.traces.trace import Trace
 
 _SCHEMAS = ("dynamo.request.trace.v1", "dynamo.agent.trace.v1")

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import BadRecordError, Fields
-from kvtune.traces.id_reader import IdReader, nested
+from kvtune.traces.formats.base.id_reader import IdReader, nested
+from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.formats.base.subagents import check_subagent_depth, fault_in_request
+from kvtune.traces.io.fields import BadRecordError, Fields
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.retokenized import Retokenized, tokens_of_ids
-from kvtune.traces.sources import Source
-from kvtune.traces.subagents import check_subagent_depth, fault_in_request
-from kvtune.traces.times import NS_PER_S
 from kvtune.traces.trace import Trace
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtune.errors import InputError
-from kvtune.traces.fields import Fields
 from kvtune.traces.formats.bailian import BailianReader
-from kvtune.traces.json_records import Record
+from kvtune.traces.io.fields import Fields
+from kvtune.traces.io.json_records import Record
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import Clock
 from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_RECORD_BYTES
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.sources import Source
-from kvtune.traces.times import Clock
 
 _MAGIC = struct.pack("<Q", 0x6C63700000000001)
 _VERSION = 1

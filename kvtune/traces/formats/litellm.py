@@ -1,11 +1,11 @@
 """LiteLLM logs: the standard logging payload, spend-log exports and custom callbacks."""
 
-from kvtune.traces.fields import BadRecordError, Fields
-from kvtune.traces.sources import Source
-from kvtune.traces.text.bodies import cache_salt_of, chat_of, outcome_of, prompts_of
-from kvtune.traces.text.calls import Call, Prompt, with_more_prompts
-from kvtune.traces.text.reader import TextReader
-from kvtune.traces.text.values import first_key, first_label, section, unpacked
+from kvtune.traces.formats.text.bodies import cache_salt_of, chat_of, outcome_of, prompts_of
+from kvtune.traces.formats.text.calls import Call, Prompt, with_more_prompts
+from kvtune.traces.formats.text.reader import TextReader
+from kvtune.traces.formats.text.values import first_key, first_label, section, unpacked
+from kvtune.traces.io.fields import BadRecordError, Fields
+from kvtune.traces.io.sources import Source
 
 _OWN_KEYS = ("call_type", "model_group", "model_parameters", "proxy_server_request")
 _GENERATING_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")

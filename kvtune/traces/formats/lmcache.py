@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import ID_BYTES, check_id_count
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import Fields
-from kvtune.traces.id_reader import IdReader
+from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.io.block_ids import ID_BYTES, check_id_count
+from kvtune.traces.io.fields import Fields
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.sources import Source
-from kvtune.traces.times import NS_PER_S
 
 _LONGEST_REQUEST_NS = 3600 * NS_PER_S  # later than this, a client has used its id again
 

@@ -6,17 +6,23 @@ from collections.abc import Hashable
 
 from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import check_id_count, ids_fit
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import BadRecordError, Fields, as_number, show
-from kvtune.traces.id_reader import IdReader
+from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.formats.base.script_times import ScriptTimes
+from kvtune.traces.formats.base.session_rows import SessionPrompts
+from kvtune.traces.io.block_ids import check_id_count, ids_fit
+from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import (
+    EARLIEST_EPOCH_NS,
+    NS_PER_S,
+    NS_PER_UNIT,
+    TIME_LIKE_KEY,
+    elapsed_ns,
+)
 from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
-from kvtune.traces.options import NS_PER_UNIT, ReadOptions
-from kvtune.traces.retokenized import Retokenized, tokens_of_ids
-from kvtune.traces.script_times import ScriptTimes
-from kvtune.traces.session_rows import SessionPrompts
-from kvtune.traces.sources import Source
-from kvtune.traces.times import EARLIEST_EPOCH_NS, NS_PER_S, TIME_LIKE_KEY, elapsed_ns
+from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
 
 _ALIASES = {

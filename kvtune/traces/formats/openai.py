@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from kvtune.errors import InputError
 from kvtune.records.choices import SessionRows
-from kvtune.traces.fields import BadRecordError, Fields, as_number, show
+from kvtune.traces.formats.text.bodies import cache_salt_of, outcome_of, prompts_of
+from kvtune.traces.formats.text.calls import Call, Chat, Message, Prompt, with_more_prompts
+from kvtune.traces.formats.text.conversations import add_conversation
+from kvtune.traces.formats.text.reader import TextReader
+from kvtune.traces.formats.text.values import NO_FIELDS, first_key, first_label, section
+from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.sources import Source
-from kvtune.traces.text.bodies import cache_salt_of, outcome_of, prompts_of
-from kvtune.traces.text.calls import Call, Chat, Message, Prompt, with_more_prompts
-from kvtune.traces.text.conversations import add_conversation
-from kvtune.traces.text.reader import TextReader
-from kvtune.traces.text.values import NO_FIELDS, first_key, first_label, section
-from kvtune.traces.times import TIME_LIKE_KEY, elapsed_ns
 
 _PROMPTS = ("messages", "prompt", "prompt_token_ids")
 _TIMES = (

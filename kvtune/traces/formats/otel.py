@@ -3,15 +3,12 @@
 import hashlib
 from typing import Any
 
-from kvtune.traces.fields import BadRecordError, Fields, show
-from kvtune.traces.options import ReadOptions
-from kvtune.traces.sources import Source
-from kvtune.traces.text.bodies import chat_of, stop_reason
-from kvtune.traces.text.calls import Call, Chat, Outcome
-from kvtune.traces.text.messages import Transcript, generated_text
-from kvtune.traces.text.reader import TextReader
-from kvtune.traces.text.spans import CONTAINERS, attributes_of, indexed, spans_of
-from kvtune.traces.text.values import (
+from kvtune.traces.formats.text.bodies import chat_of, stop_reason
+from kvtune.traces.formats.text.calls import Call, Chat, Outcome
+from kvtune.traces.formats.text.messages import Transcript, generated_text
+from kvtune.traces.formats.text.reader import TextReader
+from kvtune.traces.formats.text.spans import CONTAINERS, attributes_of, indexed, spans_of
+from kvtune.traces.formats.text.values import (
     as_json,
     first_count,
     first_key,
@@ -20,6 +17,9 @@ from kvtune.traces.text.values import (
     section,
     unpacked,
 )
+from kvtune.traces.io.fields import BadRecordError, Fields, show
+from kvtune.traces.io.sources import Source
+from kvtune.traces.options import ReadOptions
 
 _STARTS = ("start_time_unix_nano", "start_time")
 _ENDS = ("end_time_unix_nano", "end_time")

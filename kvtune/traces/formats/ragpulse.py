@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import ID_BYTES
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import BadRecordError, Fields, show
-from kvtune.traces.id_reader import IdReader, nested
+from kvtune.traces.formats.base.id_reader import IdReader, nested
+from kvtune.traces.io.block_ids import ID_BYTES
+from kvtune.traces.io.fields import BadRecordError, Fields, show
+from kvtune.traces.io.sources import Source
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.sources import Source
 from kvtune.traces.trace import Trace
 
 _PROMPT_ORDER = ("sys_prompt", "passages_ids", "history", "web_search", "user_input")

@@ -1,10 +1,10 @@
 """ShareGPT: whole conversations without times, read as one request per reply."""
 
-from kvtune.traces.fields import Fields
-from kvtune.traces.sources import Source
-from kvtune.traces.text.bodies import chat_of
-from kvtune.traces.text.conversations import add_conversation
-from kvtune.traces.text.reader import TextReader
+from kvtune.traces.formats.text.bodies import chat_of
+from kvtune.traces.formats.text.conversations import add_conversation
+from kvtune.traces.formats.text.reader import TextReader
+from kvtune.traces.io.fields import Fields
+from kvtune.traces.io.sources import Source
 
 
 class ShareGptReader(TextReader):

@@ -7,15 +7,10 @@ from typing import ClassVar
 
 from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import check_id_count
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import AmbiguityError, Fields
-from kvtune.traces.id_reader import IdReader
-from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
-from kvtune.traces.options import ReadOptions
-from kvtune.traces.session_rows import SessionPrompts
-from kvtune.traces.sources import Source
-from kvtune.traces.tables.columns import (
+from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.formats.base.session_rows import SessionPrompts
+from kvtune.traces.formats.tables.columns import (
     REQUIRED,
     Column,
     find_columns,
@@ -24,11 +19,21 @@ from kvtune.traces.tables.columns import (
     split_unit,
     usual_field,
 )
-from kvtune.traces.tables.id_lists import id_list
-from kvtune.traces.tables.opening import STORE_ONLY_COLUMN, column_names, is_parquet, open_table
-from kvtune.traces.tables.records import table_records
-from kvtune.traces.tables.table import Table
-from kvtune.traces.times import NS_PER_S, Clock, elapsed_ns
+from kvtune.traces.formats.tables.id_lists import id_list
+from kvtune.traces.formats.tables.opening import (
+    STORE_ONLY_COLUMN,
+    column_names,
+    is_parquet,
+    open_table,
+)
+from kvtune.traces.formats.tables.records import table_records
+from kvtune.traces.formats.tables.table import Table
+from kvtune.traces.io.block_ids import check_id_count
+from kvtune.traces.io.fields import AmbiguityError, Fields
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import NS_PER_S, Clock, elapsed_ns
+from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
+from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
 
 _MOONCAKE_COLUMNS = {"timestamp", "inputlength", "outputlength", "hashids"}

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
-from kvtune.traces.block_ids import IdPacker, check_id_count
 from kvtune.traces.builder import Request
-from kvtune.traces.fields import BadRecordError, Fields
+from kvtune.traces.formats.base.reader import Reader
+from kvtune.traces.formats.base.subagents import check_subagent_depth, fault_in_request
+from kvtune.traces.io.block_ids import IdPacker, check_id_count
+from kvtune.traces.io.fields import BadRecordError, Fields
+from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import NS_PER_S, elapsed_ns
 from kvtune.traces.options import ReadOptions
-from kvtune.traces.reader import Reader
-from kvtune.traces.sources import Source
-from kvtune.traces.subagents import check_subagent_depth, fault_in_request
-from kvtune.traces.times import NS_PER_S, elapsed_ns
 
 
 class _Call(NamedTuple):

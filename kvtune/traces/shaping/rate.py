@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from kvtune.errors import InputError
+from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.limits import MAX_SPAN_S
 from kvtune.traces.shaping.steps import step_values, with_step, with_warning
-from kvtune.traces.times import NS_PER_S
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 from kvtune.units import format_duration

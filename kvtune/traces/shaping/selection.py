@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.errors import InputError
+from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.numbering import renumbered, turns_of
 from kvtune.traces.prefixes import prefixes_in, tree_of
 from kvtune.traces.shaping.rate import arrival_ns
-from kvtune.traces.times import NS_PER_S
 from kvtune.traces.trace import UNKNOWN, Labels, Trace
 from kvtune.traces.tree import Int32s
 

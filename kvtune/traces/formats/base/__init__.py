@@ -1,0 +1,1 @@
+"""The base classes of readers, and the parts that several formats share."""

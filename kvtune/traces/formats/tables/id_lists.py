@@ -1,0 +1,57 @@
+"""The block ids in one cell."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from kvtune.traces.formats.tables.notation import refuse_rounded
+from kvtune.traces.io.fields import BadRecordError, check_list_length, show
+
+_JSON_LIST = msgspec.json.Decoder(list[int | str])
+_BRACKETS = {"[": "]", "(": ")", "{": "}"}
+_SEPARATORS = str.maketrans(",;|", "   ")
+_WHOLE_NUMBERS = re.compile(r"(?:(?:0|[1-9][0-9]{0,19})(?: +|$))*+")
+_FLOAT = re.compile(r"-?\d{1,60}\.\d{0,60}(?:[eE][+-]?\d{1,3})?|-?\d[eE]\+\d{1,3}", re.ASCII)
+_NOT_AN_ID = re.compile(r"[\[\](){}]|\.\.\.|\u2026")
+_MISSING = ("null", "none", "nan")
+
+
+def id_list(cell: object) -> list[Any]:
+    """Read a list, a single id, or text: JSON, or ids between spaces, commas, `;` or `|`."""
+    if isinstance(cell, dict):
+        raise BadRecordError("block_ids is an object, not a list")
+    if isinstance(cell, str):
+        cell = _parse(cell.strip())
+    ids = [] if cell is None else cell if isinstance(cell, list) else [cell]
+    check_list_length("block_ids", len(ids))
+    return ids
+
+
+def _parse(text: str) -> list[Any]:
+    if text.startswith("["):
+        try:
+            return _JSON_LIST.decode(text)
+        except msgspec.MsgspecError:
+            pass  # NumPy, Python and PostgreSQL each print lists in their own way
+    if text and _BRACKETS.get(text[0]) == text[-1]:
+        text = text[1:-1]
+    refuse_rounded(text, "a block id")
+    text = text.translate(_SEPARATORS).strip()
+    words = text.split()
+    check_list_length("block_ids", len(words))
+    if _WHOLE_NUMBERS.fullmatch(text):
+        return list(map(int, words))
+    if stray := _NOT_AN_ID.search(text):
+        raise BadRecordError(
+            f"block_ids holds {show(stray[0])}, so it is cut short or not a flat list",
+            "Export every id of the list",
+        )
+    return [_id(word) for word in words]
+
+
+def _id(word: str) -> str | Decimal | None:
+    if word.lower() in _MISSING:
+        return None
+    return Decimal(word) if _FLOAT.fullmatch(word) else word.strip("\"'")

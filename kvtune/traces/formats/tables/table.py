@@ -1,0 +1,27 @@
+"""What the three kinds of table have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+
+from kvtune.traces.io.fields import BadRecordError
+
+Cells = dict[str, object]
+Row = tuple[int, Cells | BadRecordError]
+
+
+class Table(ABC):
+    """A file of rows. Opening one consumes none of them."""
+
+    columns: list[str]  # nested ones have dotted names
+    row_word = "line"
+    title_lines = 0
+    lists_every_column = True
+    point_is_decimal = True  # unless the cells show otherwise
+
+    @abstractmethod
+    def rows(self, column_of: Mapping[str, str]) -> Iterator[Row]:
+        """Yield each row's number, and its cells by field or the reason why it has none."""
+
+    def unit_of(self, column: str) -> str | None:
+        """Return the unit of time that a column's type states."""
+        return None

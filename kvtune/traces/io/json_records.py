@@ -1,0 +1,172 @@
+"""Stream the records of JSON Lines, of a JSON array, or of indented JSON objects."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import partial
+from itertools import accumulate
+from typing import BinaryIO, NamedTuple
+
+import msgspec
+
+from kvtune.errors import InputError
+from kvtune.traces.io.fields import BadRecordError, Fields, show
+from kvtune.traces.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES
+from kvtune.units import format_bytes
+
+# A CSV that holds such an object in a cell would double its quotes.
+INDENTED_OBJECT = re.compile(rb'^[ \t\[]*\{[ \t]*\r?\n[ \t]*"[^"\n]+"[ \t]*:', re.MULTILINE)
+
+_DECODER = msgspec.json.Decoder(float_hook=Decimal)  # a float would round an epoch time
+_ARRAY_START = re.compile(rb"\s*\[\s*(?:[{\]]|$)")
+_BRACE_OR_QUOTE = re.compile(rb'[{}"]')
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_ANY_STRING = re.compile(_STRING.pattern + b"?", re.DOTALL)  # closed or not
+_BYTE_OFFSET = re.compile(r" \(byte (\d+)\)")
+_NOT_A_NUMBER = re.compile(rb"-?(?:NaN|Infinity)")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_TOO_DEEP = f"the JSON is nested too deeply, past the limit of {MAX_JSON_DEPTH} levels"
+_READ_BYTES = 2**20
+
+
+class Record(NamedTuple):
+    """An object, or the reason why the text at this line isn't one."""
+
+    line: int
+    content: Fields | BadRecordError
+
+
+def json_records(stream: BinaryIO, head: bytes, name: str) -> Iterator[Record]:
+    """Yield each record of `stream`, which starts with `head`."""
+    texts = _lines(stream, name) if _is_json_lines(head) else _objects(stream, name)
+    return (_decode(line, text) for line, text in texts)
+
+
+def _is_json_lines(head: bytes) -> bool:
+    if _ARRAY_START.match(head) or (b"\r" in head.strip() and b"\n" not in head):
+        return False
+    first, _, rest = head.strip().partition(b"\n")
+    first, rest = first.rstrip(), rest.lstrip()
+    if not first.startswith(b"{"):
+        return not INDENTED_OBJECT.search(head)
+    if not rest:
+        return True
+    if first.endswith(b"}"):
+        return not rest.startswith((b",", b"]", b"}"))
+    # An unfinished first line is a broken row if another row follows it.
+    return rest.startswith(b"{") and not first.endswith((b"{", b"["))
+
+
+def _lines(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
+    lines = iter(partial(stream.readline, MAX_RECORD_BYTES + 1), b"")
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_RECORD_BYTES:
+            raise too_long(name, number)
+        line = line.removeprefix(codecs.BOM_UTF8)  # joined files keep their marks
+        if line and not line.isspace():
+            yield number, line
+
+
+def _objects(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
+    """Cut out each outermost object, so that a large array is never in memory whole."""
+    pending = bytearray()
+    line, scanned, depth, start = 1, 0, 0, 0
+    in_array = False
+    # An open string is scanned again after each read, so reads grow with it.
+    while chunk := stream.read(max(_READ_BYTES, len(pending) - scanned)):
+        pending += chunk
+        while found := _BRACE_OR_QUOTE.search(pending, scanned):
+            at = found.start()
+            if depth == 0:
+                in_array = _check_gap(pending[:at], found[0], in_array, name, line)
+                line += pending.count(b"\n", 0, at)
+                start = at
+            if found[0] == b'"':
+                string = _STRING.match(pending, at)
+                if not string:
+                    scanned = at
+                    break
+                scanned = string.end()
+                continue
+            scanned = at + 1
+            depth += 1 if found[0] == b"{" else -1
+            if depth > MAX_JSON_DEPTH:
+                raise InputError(f"{name}, line {line}: {_TOO_DEEP}. Fix or remove the record.")
+            if depth == 0:
+                if scanned - start > MAX_RECORD_BYTES:
+                    raise too_long(name, line)
+                yield line, bytes(pending[start:scanned])
+                line += pending.count(b"\n", start, scanned)
+                del pending[:scanned]
+                scanned = 0
+        else:
+            scanned = len(pending)
+        if len(pending) > MAX_RECORD_BYTES:
+            raise too_long(name, line)
+    if depth or _check_gap(pending, b"{", in_array, name, line):
+        raise InputError(
+            f"{name}, line {line}: the file ends before its JSON is closed, so it is truncated "
+            "or lacks a bracket. Copy or export it again."
+        )
+
+
+def _check_gap(gap: bytearray, following: bytes, in_array: bool, name: str, line: int) -> bool:
+    """Check the text between two objects, and return whether an array is open after it."""
+    for number, text in enumerate((gap + following).split(b"\n"), line):
+        for mark in b"".join(text.replace(codecs.BOM_UTF8, b"").split()):
+            if mark == ord("]" if in_array else "["):
+                in_array = not in_array
+            elif mark not in b",{":
+                raise InputError(
+                    f"{name}, line {number}: found {show(text.decode(errors='replace').strip())} "
+                    "where a JSON object should start. Fix or remove it."
+                )
+    return in_array
+
+
+def _decode(line: int, text: bytes) -> Record:
+    if _is_too_deep(text):
+        return Record(line, BadRecordError(_TOO_DEEP))
+    try:
+        return Record(line, Fields(_DECODER.decode(text), "the record"))
+    except BadRecordError as error:
+        return Record(line, error)
+    except RecursionError:
+        cause = _TOO_DEEP
+    except UnicodeError:
+        cause = "the text is not UTF-8"
+    except (ArithmeticError, msgspec.ValidationError):
+        cause = "a number is too large to read"
+    except msgspec.DecodeError as error:
+        detail = str(error).removeprefix("JSON is malformed: ").lower()
+        cause = f"not valid JSON ({_BYTE_OFFSET.sub('', detail)})"
+        if found := _BYTE_OFFSET.search(detail):
+            at = min(int(found[1]), len(text.rstrip()))
+            line += text.count(b"\n", 0, at)
+            if word := _NOT_A_NUMBER.match(text, at):
+                cause = f"{word[0].decode()} is not a usable number"
+            else:
+                near = text[max(at - 15, 0) : at + 15].decode(errors="replace").strip()
+                cause += f" near {show(near)}"
+    return Record(line, BadRecordError(cause))
+
+
+def _is_too_deep(text: bytes) -> bool:
+    # Few records have that many brackets, so only those pay for leaving out their strings.
+    if text.count(b"[") + text.count(b"{") <= MAX_JSON_DEPTH:
+        return False
+    return _brackets_go_too_deep(text) and _brackets_go_too_deep(_ANY_STRING.sub(b"", text))
+
+
+def _brackets_go_too_deep(text: bytes) -> bool:
+    steps = map(_DEPTH_STEP.__getitem__, text.translate(None, _ALL_BUT_BRACKETS))
+    return MAX_JSON_DEPTH + 1 in accumulate(steps)
+
+
+def too_long(name: str, line: int) -> InputError:
+    return InputError(
+        f"{name}, line {line}: the record is longer than the limit of "
+        f"{format_bytes(MAX_RECORD_BYTES)}. Write one request or session per line."
+    )
