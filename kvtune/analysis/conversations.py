@@ -6,11 +6,10 @@ import numpy as np
 
 from kvtune.analysis.reuses import find_reuses
 from kvtune.native.structs import Table
+from kvtune.traces.prefixes import NO_REQUEST
 from kvtune.traces.shaping.steps import id_tokens
 from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.traces.tree import Int32s, Int64s
-
-NO_REQUEST = -1
 
 
 @dataclass(frozen=True)

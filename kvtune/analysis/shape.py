@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.analysis.accounting import share
-from kvtune.analysis.conversations import NO_REQUEST, Conversations
+from kvtune.analysis.conversations import Conversations
 from kvtune.native.structs import Table
 from kvtune.records.analysis import ConversationStats, Spread
+from kvtune.traces.prefixes import NO_REQUEST
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 

@@ -9,7 +9,6 @@ from kvtune.traces.formats.base.parent_links import ParentLinks
 from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
 from kvtune.traces.io.block_ids import ID_BYTES, check_id_count, ids_fit
 from kvtune.traces.io.fields import BadRecordError, Fields
-from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
@@ -32,9 +31,8 @@ class BailianReader(IdReader):
         self._states_block_size = False
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        return first is not None and "chat_id" in first and "hash_ids" in first.names()
+    def recognizes_record(first: Fields) -> bool:
+        return "chat_id" in first and "hash_ids" in first.names()
 
     def packed_ids_of(self, fields: Fields) -> bytes:
         return self.packer.pack(fields.array("hash_ids"))

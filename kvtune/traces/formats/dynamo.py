@@ -7,8 +7,7 @@ from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader, nested
 from kvtune.traces.io.block_ids import check_id_count
-from kvtune.traces.io.fields import BadRecordError, Fields, show
-from kvtune.traces.io.sources import Source
+from kvtune.traces.io.fields import Fields, show
 from kvtune.traces.io.times import NS_PER_S, elapsed_ns
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
@@ -27,12 +26,8 @@ class DynamoReader(IdReader):
         self._awaiting_block_size: list[Request] = []
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        try:
-            schema = first and _event(first).label("schema")
-        except BadRecordError:
-            return False
+    def recognizes_record(first: Fields) -> bool:
+        schema = _event(first).label("schema")
         return bool(schema and schema.lower().startswith("dynamo."))
 
     @property

@@ -11,7 +11,6 @@ from kvtune.traces.formats.base.id_reader import IdReader, nested
 from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
 from kvtune.traces.formats.base.subagents import check_subagent_depth, fault_in_request
 from kvtune.traces.io.fields import BadRecordError, Fields
-from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
@@ -35,14 +34,10 @@ class FreeInferenceReader(IdReader):
         self._retokenized = Retokenized()
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None or not isinstance(entries := first.get("requests"), list):
+    def recognizes_record(first: Fields) -> bool:
+        if not isinstance(entries := first.get("requests"), list):
             return False
-        try:
-            return "week" in first or (bool(entries) and "block_ids" in Fields(entries[0], "it"))
-        except BadRecordError:
-            return False
+        return "week" in first or (bool(entries) and "block_ids" in Fields(entries[0], "it"))
 
     def add_record(self, fields: Fields) -> None:
         week, tenant = fields.label("week"), fields.label("user_id")

@@ -5,7 +5,6 @@ from kvtune.traces.formats.text.calls import Call, Prompt, with_more_prompts
 from kvtune.traces.formats.text.reader import TextReader
 from kvtune.traces.formats.text.values import first_key, first_label, section, unpacked
 from kvtune.traces.io.fields import BadRecordError, Fields
-from kvtune.traces.io.sources import Source
 
 _OWN_KEYS = ("call_type", "model_group", "model_parameters", "proxy_server_request")
 _GENERATING_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")
@@ -16,9 +15,8 @@ class LiteLlmReader(TextReader):
     default_time_unit = "s"
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None or "hash_ids" in first:
+    def recognizes_record(first: Fields) -> bool:
+        if "hash_ids" in first:
             return False
         is_callback = "request" in first and "status" in first and "trace_id" in first
         is_payload = "start_time" in first and "messages" in first

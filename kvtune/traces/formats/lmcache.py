@@ -7,7 +7,6 @@ from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader
 from kvtune.traces.io.block_ids import ID_BYTES, check_id_count
 from kvtune.traces.io.fields import Fields
-from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
 
@@ -30,9 +29,8 @@ class LmcacheReader(IdReader):
         self._first_lookups: dict[tuple[int, str | None, str], _Lookup] = {}
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        return first is not None and "chunk_hashes" in first
+    def recognizes_record(first: Fields) -> bool:
+        return "chunk_hashes" in first
 
     def add_record(self, fields: Fields) -> None:
         block_tokens = self.block_tokens_of(fields, "chunk_size")

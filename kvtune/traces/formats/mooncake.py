@@ -13,7 +13,6 @@ from kvtune.traces.formats.base.script_times import ScriptTimes
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.io.block_ids import check_id_count, ids_fit
 from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
-from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import (
     EARLIEST_EPOCH_NS,
     NS_PER_S,
@@ -53,10 +52,7 @@ class MooncakeReader(IdReader):
         self._retokenized = Retokenized()
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None:
-            return False
+    def recognizes_record(first: Fields) -> bool:
         if "hash_ids" in first:
             return True
         if any(_IDS_LIKE_KEY.search(key) and key in first for key in first.names()):

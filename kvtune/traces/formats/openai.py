@@ -11,7 +11,6 @@ from kvtune.traces.formats.text.conversations import add_conversation
 from kvtune.traces.formats.text.reader import TextReader
 from kvtune.traces.formats.text.values import NO_FIELDS, first_key, first_label, section
 from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
-from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.options import ReadOptions
 
@@ -38,14 +37,10 @@ class OpenAiReader(TextReader):
         self._histories: dict[Hashable, list[Message]] = {}
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None or "hash_ids" in first:
+    def recognizes_record(first: Fields) -> bool:
+        if "hash_ids" in first:
             return False
-        try:
-            body = _body(first)
-        except BadRecordError:
-            return False
+        body = _body(first)
         # Alone, `input` is too common a name: instruction data sets have it for half a prompt.
         has_input = bool(first_key(body, "model", "instructions", "tools", *_TIMES, *_SESSIONS))
         keys = [*_PROMPTS, "text_input"] + ["input"] * has_input

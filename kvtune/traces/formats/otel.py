@@ -18,7 +18,6 @@ from kvtune.traces.formats.text.values import (
     unpacked,
 )
 from kvtune.traces.io.fields import BadRecordError, Fields, show
-from kvtune.traces.io.sources import Source
 from kvtune.traces.options import ReadOptions
 
 _STARTS = ("start_time_unix_nano", "start_time")
@@ -36,9 +35,8 @@ class OtelReader(TextReader):
         self._seen: set[bytes] = set()
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None or "hash_ids" in first:
+    def recognizes_record(first: Fields) -> bool:
+        if "hash_ids" in first:
             return False
         return _is_span(first) or any(isinstance(first.get(key), list) for key in CONTAINERS)
 

@@ -9,7 +9,6 @@ from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader, nested
 from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.io.fields import BadRecordError, Fields, show
-from kvtune.traces.io.sources import Source
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
 
@@ -36,10 +35,7 @@ class RagPulseReader(IdReader):
         self._segment_tokens: dict[bytes, int] = {}
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None:
-            return False
+    def recognizes_record(first: Fields) -> bool:
         is_table = "token_length" in first and any(key in first for key in _TABLE_KEYS)
         return is_table or isinstance(first.get("hash_ids"), dict)
 

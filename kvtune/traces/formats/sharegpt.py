@@ -4,16 +4,14 @@ from kvtune.traces.formats.text.bodies import chat_of
 from kvtune.traces.formats.text.conversations import add_conversation
 from kvtune.traces.formats.text.reader import TextReader
 from kvtune.traces.io.fields import Fields
-from kvtune.traces.io.sources import Source
 
 
 class ShareGptReader(TextReader):
     default_time_unit = "s"
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        return first is not None and isinstance(first.get("conversations"), list)
+    def recognizes_record(first: Fields) -> bool:
+        return isinstance(first.get("conversations"), list)
 
     def add_calls_of(self, fields: Fields) -> None:
         if messages := fields.array("conversations"):

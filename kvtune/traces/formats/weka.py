@@ -35,9 +35,8 @@ class WekaReader(Reader):
         self._subagent_clocks: set[str] = set()
 
     @staticmethod
-    def recognizes(source: Source) -> bool:
-        first = source.first_object
-        if first is None or not isinstance(entries := first.get("requests"), list):
+    def recognizes_record(first: Fields) -> bool:
+        if not isinstance(entries := first.get("requests"), list):
             return False
         has_t = bool(entries) and isinstance(entries[0], dict) and bool({"t", "T"} & {*entries[0]})
         return has_t or "block_size" in first or "hash_id_scope" in first

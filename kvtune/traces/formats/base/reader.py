@@ -18,7 +18,7 @@ _SKIPPED = "Bad lines were skipped (drop --skip-bad-lines to see why)"
 
 
 class Reader(ABC):
-    """Reads the files of one trace. A format that isn't JSON also overrides `read`."""
+    """Reads the files of one trace. A format that isn't JSON overrides `recognizes` and `read`."""
 
     default_block_tokens: int
     place_unit = "line"
@@ -36,10 +36,17 @@ class Reader(ABC):
         self._first_fault = ""
         self._previous_ns: int | None = None
 
+    @classmethod
+    def recognizes(cls, source: Source) -> bool:
+        try:
+            return source.first_object is not None and cls.recognizes_record(source.first_object)
+        except BadRecordError:
+            return False
+
     @staticmethod
-    @abstractmethod
-    def recognizes(source: Source) -> bool:
-        """Tell from `source.head` or `source.first_object` whether this is the format."""
+    def recognizes_record(first: Fields) -> bool:
+        """Tell from a file's first JSON record whether this is the format."""
+        raise NotImplementedError
 
     @abstractmethod
     def add_record(self, fields: Fields) -> None:
