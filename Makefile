@@ -14,8 +14,9 @@ test: lint
 	$(BIN)/pytest -n auto
 
 # Every policy, the cache core, the fleet and the analysis, with each array index checked.
+# At these sizes, optimizing would take longer than it saves.
 test-bounds: $(VENV)/.installed-dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n auto --dist loadfile \
+	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto \
 		tests/policies/test_every_policy.py tests/cache tests/analysis \
 		tests/sim/test_scheduler.py tests/sim/test_routing.py tests/sim/test_allocators.py
 
