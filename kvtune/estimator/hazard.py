@@ -47,7 +47,13 @@ _STEP = 0.015
 _SHRINKAGE = 3
 _AVERAGING = 0.3  # of the weights, which calms the sampling noise
 _SLOPE_MEMORY, _SQUARE_MEMORY, _LEAST_SCALE = 0.3, 0.995, 2e-4
-_REQUESTS_PER_LESSON = (64, 1024)  # at first, and once there is a long history
+_FEWEST_REQUESTS_PER_VERSION, _MOST_REQUESTS_PER_VERSION = 64, 1024
+WEIGHTS_SHAPE = (GROUPS * FEATURES * BINS, len(AGE_CURVES))
+
+
+def next_training(seen: int) -> int:
+    """After how many requests to train again, having done so after `seen`."""
+    return seen + min(max(seen // 128, _FEWEST_REQUESTS_PER_VERSION), _MOST_REQUESTS_PER_VERSION)
 
 
 def return_rates(weights: Reals, codes: Codes) -> Reals:
@@ -85,22 +91,22 @@ def best_yields(rates: Reals, ages: NDArray[np.intp]) -> NDArray[np.float64]:
 
 
 class HazardModel:
-    """Learns in lessons: one step of Adam on a sample of the latest requests."""
+    """Each version comes from one step of Adam on a sample of the latest requests."""
 
     def __init__(self, seed: int = 0) -> None:
-        self.weights = np.zeros((GROUPS * FEATURES * BINS, len(AGE_CURVES)), np.float32)
+        self.weights = np.zeros(WEIGHTS_SHAPE, np.float32)
         self._latest_weights = self.weights
-        self.next_lesson = _REQUESTS_PER_LESSON[0]
+        self.next_training = next_training(0)
         shape = (3, GROUPS, FEATURES, DISTINCT_LABELS, len(AGE_CURVES))
         self._knots, self._mean_slope, self._mean_square = np.zeros(shape, np.float32)
-        self._lessons = 0
+        self._version = 0
         self._random = np.random.default_rng(seed)
 
     def learn(self, history: History) -> None:
-        """Call this when `history` has had `next_lesson` requests, in slots that may wrap round."""
-        seen = self.next_lesson
-        self.next_lesson += int(np.clip(seen // 128, *_REQUESTS_PER_LESSON))
-        self._lessons += 1
+        """Call this once `history` has had `next_training` requests. Its slots may wrap round."""
+        seen = self.next_training
+        self.next_training = next_training(seen)
+        self._version += 1
         remembered = min(seen, REMEMBERED_REQUESTS)
         # Recent requests are drawn more often, so that the model follows a drifting workload.
         back = (self._random.beta(0.7, 2, _SAMPLE_REQUESTS) * (remembered - 0.5)).astype(np.int64)
@@ -108,7 +114,7 @@ class HazardModel:
         now_s = history.requests["time_s"][(seen - 1) % len(history.requests)]
 
         slope = self._slope(history, slots, now_s) + _SHRINKAGE / remembered * self._knots
-        even_share = 1 / self._lessons
+        even_share = 1 / self._version
         self._mean_slope += max(1 - _SLOPE_MEMORY, even_share) * (slope - self._mean_slope)
         self._mean_square += max(1 - _SQUARE_MEMORY, even_share) * (slope**2 - self._mean_square)
         self._knots -= _STEP * self._mean_slope / (np.sqrt(self._mean_square) + _LEAST_SCALE)

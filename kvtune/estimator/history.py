@@ -5,6 +5,7 @@ compile them.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ _TICKS_PER_S = 4  # fine enough for the logarithm to tell short gaps apart
 
 LABEL_NAMES = ("stop_reason", "request_type", "tenant", "model")
 _COUNTS = ("blocks", "input_tokens", "output_tokens", *LABEL_NAMES)
-_REQUEST = np.dtype([("time_s", "f8"), *((name, "i8") for name in _COUNTS)])
+REQUEST = np.dtype([("time_s", "f8"), *((name, "i8") for name in _COUNTS)])
 _PART = np.dtype(
     [
         *((name, "f8") for name in ("born_s", "ended_s", "gap_s", "usual_gap_s")),
@@ -49,9 +50,10 @@ class History(NamedTuple):
     block_tokens: int
 
     @classmethod
-    def of(cls, slots: int, block_tokens: int) -> Self:
-        codes = np.zeros((slots, KINDS, FEATURES), np.int16)
-        return cls(np.zeros(slots, _REQUEST), np.zeros((slots, KINDS), _PART), codes, block_tokens)
+    def of(cls, slots: int, block_tokens: int, zeros: Callable[..., Rows] = np.zeros) -> Self:
+        parts = zeros(slots * KINDS, _PART).reshape(slots, KINDS)
+        codes = zeros(slots * KINDS * FEATURES, np.int16).reshape(slots, KINDS, FEATURES)
+        return cls(zeros(slots, REQUEST), parts, codes, block_tokens)
 
 
 def record(history: History, slot: int, reuses: Rows) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from kvtune.analysis.accounting import Accounting
 from kvtune.errors import InputError
+from kvtune.native.callbacks import raise_pending
 from kvtune.native.jit import kernel
 from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Table
@@ -103,6 +104,7 @@ def serve(
     for start in range(0, len(order), _REQUESTS_PER_STEP):
         arrivals = order[start : start + _REQUESTS_PER_STEP]
         _serve_arrivals(fleet, router, arrivals, entry_s)
+        raise_pending()
         on_progress(len(arrivals) / len(order))
 
     if (requests.tokens != requests.final_tokens)[fits].any():

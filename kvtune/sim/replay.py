@@ -10,6 +10,7 @@ from kvtune.cache.overlaps import Overlaps
 from kvtune.cache.plan import TierSpec
 from kvtune.cache.tier import Tier
 from kvtune.errors import InputError
+from kvtune.native.callbacks import raise_pending
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Policy, Setup
 from kvtune.policies.spec import PolicySpec
@@ -104,6 +105,7 @@ class Replayer:
         for start in range(0, requests, _REQUESTS_PER_STEP):
             stop = min(start + _REQUESTS_PER_STEP, requests)
             serve_requests(hierarchy, start, stop)
+            raise_pending()
             on_progress((stop - start) / requests)
         elapsed_s = time.perf_counter() - started
         evicted_blocks = tuple(int(tier.cache.blocks.evicted) for tier in tiers)

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 from benchmarks.plugin_driver import TraceClock, key_of, serve, workload_of
-from kvtune.engines.vllm import plugin_outlook
+from kvtune.engines.vllm import offload_forecast
 from kvtune.errors import InputError
 from kvtune.estimator.hazard import AGES, best_yield, best_yields
 from kvtune.models.catalog import load_model
 from kvtune.models.kv_groups import KvGroup
+from kvtune.native.jit import kernel
 from kvtune.plugins.vllm import forecaster, key_memory
 from kvtune.plugins.vllm.policy import ChunkPolicy
 from kvtune.plugins.vllm.settings import DOUBLING_VARIABLE, doubling_tokens, environment_for
@@ -146,11 +147,17 @@ def test_it_keeps_the_contract_in_a_storm(seed):
     storm(Manager(policy, CAPACITY), Request, None, seed)
 
 
+@kernel
+def compiled_best_yield(rates, age):
+    return best_yield(rates, age)
+
+
 def test_the_bulk_score_is_the_compiled_one():
     rng = np.random.default_rng(0)
     rates = np.exp(rng.uniform(-30, 3, (200, AGES))).astype(np.float32)
     ages = rng.integers(AGES, size=200)
-    assert best_yields(rates, ages) == pytest.approx(list(map(best_yield, rates, ages)), rel=1e-6)
+    compiled = list(map(compiled_best_yield, rates, ages))
+    assert best_yields(rates, ages) == pytest.approx(compiled, rel=1e-6, abs=0)
 
 
 def served_and_predicted(trace, capacity, hbm_blocks=0, groups=1):
@@ -189,7 +196,7 @@ def test_the_replay_forgets_the_keys_that_the_plug_in_forgets(monkeypatch):
     remembering, _, _ = served_and_predicted(
         trace_of(prompts, times_s=times_s, block_tokens=64), 16
     )
-    for module in (key_memory, plugin_outlook):
+    for module in (key_memory, offload_forecast):
         monkeypatch.setattr(module, "GENERATION_TOKENS", 64)
     served, predicted, _ = served_and_predicted(
         trace_of(prompts, times_s=times_s, block_tokens=64), 16

@@ -6,11 +6,14 @@ import sys
 import numpy as np
 import pytest
 
-from kvtune.estimator.hazard import AGES, best_yield, return_rates
-from kvtune.estimator.history import ADDED, EARLIER, LEFT, SHARED
-from kvtune.policies.forecast.outlook import Outlook
+from kvtune.analysis.reuses import find_reuses
+from kvtune.estimator.hazard import AGES, HazardModel, best_yield, return_rates
+from kvtune.estimator.history import ADDED, EARLIER, KINDS, LEFT, SHARED, History, record
+from kvtune.native.jit import kernel
+from kvtune.policies.core.interface import Setup
+from kvtune.policies.forecast.predictor import ReusePredictor
 from kvtune.traces.synth.generate import generate
-from tests.support.replays import hits, replay
+from tests.support.replays import hits, replay, squared_cost
 from tests.support.traces import branching_prompts, capacities_for, letters, trace_of
 
 
@@ -26,8 +29,12 @@ def telltale_trace(requests=1500):
     return trace_of(prompts, times_s=times_s, output_tokens=outputs)
 
 
+def predictor_of(trace):
+    return ReusePredictor.of(Setup(trace, 1, squared_cost(trace)), seed=0)
+
+
 def test_a_prompt_is_cut_into_parts_whose_fates_are_noted():
-    parts = Outlook.of(trace_of(letters("SABC SXY SABCD SXZ SAQ")), 0).history.parts
+    parts = predictor_of(trace_of(letters("SABC SXY SABCD SXZ SAQ"))).history.parts
 
     def spans(request):
         return {
@@ -50,13 +57,31 @@ def test_the_yield_of_a_steady_rate_is_that_rate_and_a_later_peak_lifts_it():
     assert best_yield(rates, 2) < 1e-9
 
 
+@kernel
+def fill_compiled_rates(predictor, slot, rates):
+    for kind in range(KINDS):
+        predictor.fill_rates(slot, kind, 0, predictor.model_version[slot], rates[kind])
+
+
 def test_compiled_and_plain_predictions_agree():
-    outlook, rates = Outlook.of(telltale_trace(), 0), np.zeros(AGES, np.float32)
-    assert outlook.predict(1000, 0, 1000, rates)[1] == 0
-    kind = SHARED if outlook.history.parts[1000, SHARED]["end"] else EARLIER
-    kind = kind if outlook.history.parts[1000, kind]["end"] else ADDED
-    weights = outlook.weights[outlook.lesson[1000]]
-    assert rates == pytest.approx(return_rates(weights, outlook.history.codes[1000, kind]), 1e-3)
+    """The plain side is what the plug-in runs: the estimator as Python and numpy."""
+    prompts = branching_prompts(1, 400)
+    trace = trace_of(prompts, output_tokens=[number % 9 * 40 for number in range(400)])
+    compiled, reuses = predictor_of(trace), find_reuses(trace)
+    history, model = History.of(len(trace), trace.block_tokens), HazardModel(seed=0)
+    history.requests["time_s"] = trace.arrival_s
+    for name in ("blocks", "input_tokens", "output_tokens"):
+        history.requests[name] = getattr(trace, name)
+    rates = np.zeros((KINDS, AGES), np.float32)
+    for slot in range(len(trace)):
+        record(history, slot, reuses[reuses.request == slot])
+        if slot + 1 == model.next_training:
+            model.learn(history)
+        fill_compiled_rates(compiled, slot, rates)
+        plain_rates = return_rates(model.weights, history.codes[slot, :LEFT])
+        assert rates[:LEFT] == pytest.approx(plain_rates, rel=1e-4, abs=0)
+    assert model.weights.any()
+    assert (compiled.history.codes == history.codes).all()
 
 
 def test_learns_who_comes_back():

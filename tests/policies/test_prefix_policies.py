@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kvtune.policies.core.interface import Moment
 from kvtune.policies.prefix.reuse_rates import ReuseRates
 from kvtune.traces.trace import Labels
 from tests.support.driver import Driver
@@ -156,7 +157,8 @@ def test_workload_aware_tells_first_turns_from_later_ones(conversations):
 def test_reuse_rates_weigh_gaps_by_blocks_and_let_them_fade():
     trace = trace_of(letters("AB AB A"), times_s=[0, 4, 14])
     rates = ReuseRates.of(trace, turn_classes=1, half_life_s=10.0)
-    rates.learn_up_to(1)
+    rates.observe(Moment(0, 0.0))
+    rates.observe(Moment(1, 4.0))
     assert rates.per_second(0) == pytest.approx(1 / 4)
-    rates.learn_up_to(2)  # two blocks after 4 s, at half their weight, and one after 10 s
+    rates.observe(Moment(2, 14.0))  # two blocks after 4 s, at half their weight, and one after 10 s
     assert rates.per_second(0) == pytest.approx(1 / 7)

@@ -10,8 +10,8 @@ from tests.support.replays import squared_cost
 class Driver:
     """Takes blocks shallow ones first, and returns lists of them, evictions in their order."""
 
-    def __init__(self, trace, policy, capacity_blocks):
-        setup = Setup(trace, capacity_blocks, squared_cost(trace))
+    def __init__(self, trace, policy, capacity_blocks, **settings):
+        setup = Setup(trace, capacity_blocks, squared_cost(trace), **settings)
         self.cache = Cache.of(PolicySpec.parse(policy).build(setup), capacity_blocks)
         self._trace = trace
         self._now = Moment(0, 0.0)
@@ -31,9 +31,10 @@ class Driver:
             blocks, run = [*self._runs[run], *blocks], self._trace.tree.parent[run]
         return blocks
 
-    def arrive(self, request):
+    def arrive(self, request, time_s=None):
         """Move on to `request`, and return what expired."""
-        self._now = Moment(request, float(self._trace.arrival_s[request]))
+        time_s = self._trace.arrival_s[request] if time_s is None else time_s
+        self._now = Moment(request, float(time_s))
         self.cache.advance(self._now, self._output)
         return self._take_output()
 

@@ -1,7 +1,7 @@
 """`vllm-offload-forecast`: kvtune's plug-in for vLLM's DRAM tier, with no more than it knows.
 
-Unlike `forecast`, it sees no labels, forgets old keys, learns of a request only once that has
-finished, and takes a token's cost to rise in a straight line. A head that HBM served counts as
+Unlike `forecast`, it sees no labels, forgets old keys, learns of a request only when the next
+arrives, and takes a token's cost to rise in a straight line. A head that HBM served counts as
 used, because the plug-in finds it through the parents of the chunks that are loaded.
 """
 
@@ -10,68 +10,71 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.engines.vllm.plugin_outlook import plugin_outlook
-from kvtune.estimator.hazard import AGES, REMEMBERED_REQUESTS, Reals, age_after, best_yield
-from kvtune.estimator.history import KINDS, branch_of, kind_at
-from kvtune.estimator.plugin_rules import doubling_depth, mean_token_cost
+from kvtune.engines.vllm.rules import VLLM_OFFLOAD
+from kvtune.estimator.hazard import AGES, REMEMBERED_REQUESTS, Reals, best_yield
+from kvtune.estimator.history import KINDS, branch_of
+from kvtune.estimator.plugin_rules import (
+    GENERATION_TOKENS,
+    doubling_depth,
+    generation_chunks,
+    mean_token_cost,
+)
 from kvtune.native.jit import helper
 from kvtune.native.structs import Table, new_table
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.spans import Spans
-from kvtune.policies.forecast.outlook import Outlook
+from kvtune.policies.forecast.predictor import Knowledge, ReusePredictor
 from kvtune.policies.forecast.scored_leaves import ScoredLeafPolicy, scored_parts
 
 helper(mean_token_cost)
 
 
 class OffloadForecast(ScoredLeafPolicy):
-    outlook: Outlook
-    verdicts: Table  # by request and kind: a part is judged once at each age
+    scores: Table  # by slot and kind: a part is scored once at each age
     rates: Reals
-    block_tokens: int
     doubling_tokens: float
 
     @classmethod
     def build(cls, setup: Setup) -> Self:
-        trace = setup.trace
         return cls(
             *scored_parts(setup),
-            outlook=plugin_outlook(trace, setup.capacity_blocks),
-            verdicts=new_table(len(trace) * KINDS, worth=np.float64, next_age=np.int8),
+            predictor=ReusePredictor.of(setup, seed=0, knowledge=_plugin_knowledge(setup)),
+            scores=new_table(len(setup.trace) * KINDS, worth=np.float64, next_age=np.int8),
             rates=np.zeros(AGES, np.float32),
-            block_tokens=trace.block_tokens,
             doubling_tokens=_doubling_tokens(setup),
         )
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.note_arrival(now)
+        self.expire_latest_changes()  # the request before this one counts as finished now
+        self.predictor.observe(now)
+        self.expire_leaves_of(self.predictor.arrivals.latest())
+        self.expire_leaves_of(self.predictor.arrivals.latest() - REMEMBERED_REQUESTS)
 
-    def score(self, leaf: int) -> None:
-        row, outlook, now = self.extents.rows[leaf], self.outlook, int(self.state.now)
-        user = int(self.last_user[row.run])
-        if user >= now:
-            self.set_score(leaf, np.inf, now + 1)
-            return
-        if user <= now - REMEMBERED_REQUESTS:
-            self.set_score(leaf, -np.inf, len(outlook.arrival_s))
-            return
-        was_left = outlook.left_at(user) < now
-        kind = kind_at(outlook.history, user, int(row.depth) * self.block_tokens, was_left)
-        part = outlook.history.parts[user, kind]
-        age = age_after(outlook.arrival_s[now] - part["born_s"])
-        due = min(outlook.first_request_at(part, age + 1), user + REMEMBERED_REQUESTS)
-        if not was_left:
-            due = min(due, outlook.left_at(user) + 1)
-        self.set_score(leaf, self.worth(user, kind, age), due)
-
-    def worth(self, user: int, kind: int, age: int) -> float:
-        verdict, outlook = self.verdicts[user * KINDS + kind], self.outlook
-        if verdict.next_age <= age:
-            outlook.fill_rates(user, kind, age, int(outlook.lesson[self.state.now - 1]), self.rates)
-            start, end = branch_of(outlook.history, user, kind)
+    def score(self, user: int, depth: int) -> tuple[float, float]:
+        predictor, last_finished = self.predictor, self.predictor.arrivals.latest() - 1
+        if user > last_finished:
+            return np.inf, np.inf
+        if user <= last_finished + 1 - REMEMBERED_REQUESTS:
+            return -np.inf, np.inf
+        kind, age = predictor.part_at(user, depth, last_finished)
+        score = self.scores[user * KINDS + kind]
+        if score.next_age <= age:
+            version = predictor.model_version[last_finished]
+            predictor.fill_rates(user, kind, age, version, self.rates)
+            start, end = branch_of(predictor.history, user, kind)
             cost = mean_token_cost(float(start), float(end), self.doubling_tokens)
-            verdict.worth, verdict.next_age = best_yield(self.rates, age) * cost, age + 1
-        return float(verdict.worth)
+            score.worth, score.next_age = best_yield(self.rates, age) * cost, age + 1
+        return float(score.worth), predictor.age_ends_s(user, kind, age)
+
+
+def _plugin_knowledge(setup: Setup) -> Knowledge:
+    block_tokens = int(setup.trace.block_tokens)
+    chunk_blocks = max(VLLM_OFFLOAD.chunk_tokens // block_tokens, 1)
+    chunk_tokens = chunk_blocks * block_tokens
+    least_tokens = generation_chunks(int(setup.capacity_blocks) // chunk_blocks) * chunk_tokens
+    # All generations that never fill are alike, so replays at those capacities share a predictor.
+    tokens = min(max(GENERATION_TOKENS, least_tokens), setup.trace.unique_blocks * block_tokens + 1)
+    return Knowledge(block_tokens, chunk_tokens, tokens, REMEMBERED_REQUESTS, sees_labels=False)
 
 
 def _doubling_tokens(setup: Setup) -> float:

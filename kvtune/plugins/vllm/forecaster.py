@@ -63,7 +63,7 @@ class Forecaster:
         record(history, slot, reuses)
         self._next_age[slot] = 0
         self.requests += 1
-        if self.requests == self._model.next_lesson:
+        if self.requests == self._model.next_training:
             self._model.learn(history)
         left_at = history.parts["born_at"][:, LEFT]
         return [request for request in earlier if left_at[request % REMEMBERED_REQUESTS] == slot]

@@ -24,6 +24,8 @@ class Setup:
     prefix_cost: Floats  # [n] is the cost of computing a prompt's first n blocks
     above: "Policy | None" = None  # the next tier up, for an engine that runs both as one
     is_exclusive: bool = False
+    sees_every_arrival: bool = True  # in order and at the trace's times, as in a replay
+    stores_output: bool = True  # if not, the blocks that hold output are never hit here
 
     @property
     def most_cached_blocks(self) -> int:
@@ -85,7 +87,11 @@ class Policy(Struct):
         raise NotImplementedError
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        """Note a request's arrival, whichever tier serves it, and report what expires."""
+        """Note a request's arrival, whichever tier serves it, and report what expires.
+
+        It comes once for each request that this cache sees, before the first look-up. Times never
+        fall, but a replica sees only some of the trace, and those in any order.
+        """
 
     def peak_metadata_entries(self) -> int | None:
         """Return the most entries held so far, or None if each block is one. Runs as Python."""

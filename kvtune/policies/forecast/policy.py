@@ -14,10 +14,10 @@ from kvtune.estimator.hazard import AGE_WIDTHS_S, AGES, Reals, best_yield
 from kvtune.estimator.history import branch_of
 from kvtune.native.jit import helper
 from kvtune.native.structs import Row, new_row
-from kvtune.policies.core.interface import Moment, Setup
+from kvtune.policies.core.interface import NONE, Moment, Setup
 from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.policies.core.spans import Spans
-from kvtune.policies.forecast.outlook import Outlook
+from kvtune.policies.forecast.predictor import ReusePredictor
 from kvtune.policies.forecast.scored_leaves import ScoredLeafPolicy, scored_parts
 from kvtune.traces.tree import Floats
 
@@ -25,12 +25,12 @@ _admit, _trim = helper(RunPolicy.admit), helper(RunPolicy.trim)  # kernels have 
 
 
 class Forecast(ScoredLeafPolicy):
-    outlook: Outlook
     prefix_cost: Floats
+    weighs_cost: bool
     rates: Reals
     held: Row
-    least_chance: float
-    resting_blocks: int
+    min_return: float
+    idle_limit_blocks: int
 
     @classmethod
     def build(
@@ -41,26 +41,27 @@ class Forecast(ScoredLeafPolicy):
         headroom: Annotated[float, Meta(ge=0, lt=1)] = 0.0,
         seed: Annotated[int, Meta(ge=0)] = 0,
     ) -> Self:
-        by_blocks = np.arange(len(setup.prefix_cost), dtype=np.float64)
         return cls(
             *scored_parts(setup),
-            outlook=Outlook.of(setup.trace, seed),
-            prefix_cost=setup.prefix_cost if objective == "compute" else by_blocks,
+            predictor=ReusePredictor.of(setup, seed),
+            prefix_cost=setup.prefix_cost,
+            weighs_cost=objective == "compute",
             rates=np.zeros(AGES, np.float32),
             held=new_row(blocks=np.int64),
-            least_chance=min_return,
-            resting_blocks=setup.capacity_blocks - int(headroom * setup.capacity_blocks),
+            min_return=min_return,
+            idle_limit_blocks=setup.capacity_blocks - int(headroom * setup.capacity_blocks),
         )
 
     def advance(self, now: Moment, evicted: Spans) -> None:
         # Early demotion needs a pause between requests, and comes before this one is known.
-        if now.time_s > self.outlook.arrival_s[self.state.now]:
-            self.evict(self.held.blocks - self.resting_blocks, now, evicted)
-        self.note_arrival(now)
+        if now.time_s > self.predictor.time_s():
+            self.evict(self.held.blocks - self.idle_limit_blocks, now, evicted)
+        self.predictor.observe(now)
+        self.expire_latest_changes()
 
     def acquire(self, spans: Spans, now: Moment) -> int:
         missing = self.pin(spans)
-        return self.refuse_unlikely() if self.least_chance else missing
+        return self.refuse_unlikely() if self.min_return else missing
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
         before = admitted.size.blocks
@@ -72,17 +73,20 @@ class Forecast(ScoredLeafPolicy):
         self.held.blocks -= freed
         return freed
 
-    def score(self, leaf: int) -> None:
-        row, outlook, now = self.extents.rows[leaf], self.outlook, int(self.state.now)
-        user = int(self.last_user[row.run])
-        kind, age = outlook.predict(user, int(row.depth), now, self.rates)
-        start, end = branch_of(outlook.history, user, kind)
-        block_cost = (self.prefix_cost[end] - self.prefix_cost[start]) / (end - start)
-        worth = best_yield(self.rates, age) * block_cost
-        due = outlook.first_request_at(outlook.history.parts[user, kind], age + 1)
-        if now < outlook.left_at(user):
-            due = min(due, outlook.left_at(user))
-        self.set_score(leaf, worth, due)
+    def score(self, user: int, depth: int) -> tuple[float, float]:
+        kind, age = self.predict(user, depth)
+        worth = best_yield(self.rates, age)
+        if self.weighs_cost:
+            start, end = branch_of(self.predictor.history, user, kind)
+            worth *= (self.prefix_cost[end] - self.prefix_cost[start]) / (end - start)
+        return worth, self.predictor.age_ends_s(user, kind, age)
+
+    def predict(self, user: int, depth: int) -> tuple[int, int]:
+        """Return the kind and age of a block's part. Fill in its rates, as known at that age."""
+        predictor = self.predictor
+        kind, age = predictor.part_at(user, depth, predictor.arrivals.latest())
+        predictor.fill_rates(user, kind, age, predictor.version_at_age(user, kind, age), self.rates)
+        return kind, age
 
     def refuse_unlikely(self) -> int:
         """Keep only the wanted extents that may well return, and count their blocks."""
@@ -90,7 +94,7 @@ class Forecast(ScoredLeafPolicy):
         kept = blocks = 0
         for extent in wanted[: totals.wanted]:
             row = self.extents.rows[extent]
-            if self.return_chance(row) >= self.least_chance:
+            if self.return_chance(row) >= self.min_return:
                 wanted[kept] = extent
                 kept, blocks = kept + 1, blocks + row.hi - row.lo
         totals.wanted = kept
@@ -98,10 +102,10 @@ class Forecast(ScoredLeafPolicy):
 
     def return_chance(self, row: Row) -> float:
         """A block returns whenever one below it does, so this is the most of those parts."""
-        history, user = self.outlook.history, int(self.last_user[row.run])
+        history, user = self.predictor.history, self.predictor.arrivals.last_user(row.run)
         depth, returns = int(row.depth), 0.0
-        while depth < history.requests[user]["blocks"]:
-            kind, age = self.outlook.predict(user, depth, int(self.state.now), self.rates)
+        while user != NONE and depth < history.requests[user]["blocks"]:
+            kind, age = self.predict(user, depth)
             expected = 0.0
             for later in range(age, AGES):
                 expected += self.rates[later] * AGE_WIDTHS_S[later]

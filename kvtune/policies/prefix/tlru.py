@@ -13,11 +13,14 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta
 
+from kvtune.native.structs import new_array
 from kvtune.policies.core.extents import Extents
 from kvtune.policies.core.interface import Moment, Setup
+from kvtune.policies.core.per_trace import once_per_trace
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.policies.core.spans import Spans
+from kvtune.traces.trace import Trace
 from kvtune.traces.tree import NO_RUN, Int32s, Int64s
 
 SPARE, NEEDED = range(2)
@@ -37,9 +40,8 @@ class TailLru(RunPolicy):
         cls, setup: Setup, tolerable_tokens: Tokens = 4096, next_prompt_tokens: Tokens = 256
     ) -> Self:
         trace, extents = setup.trace, Extents.of(setup)
-        next_input_tokens = trace.input_tokens + trace.output_tokens + next_prompt_tokens
-        budget_blocks = -((tolerable_tokens - next_input_tokens) // trace.block_tokens)
-        needed_blocks = np.zeros(len(trace.tree.parent), np.int64)
+        budget_blocks = _budget_blocks(trace, tolerable_tokens, next_prompt_tokens)
+        needed_blocks = new_array(len(trace.tree.parent), np.int64)
         queues = Queues.of(len(extents.rows), queues=2)
         return cls(extents, queues, trace.tree.parent, trace.last_run, budget_blocks, needed_blocks)
 
@@ -64,3 +66,10 @@ class TailLru(RunPolicy):
 
     def pick_victim(self, now: Moment) -> int:
         return self.queues.oldest(SPARE if self.queues.lengths[SPARE] else NEEDED)
+
+
+@once_per_trace
+def _budget_blocks(trace: Trace, tolerable_tokens: int, next_prompt_tokens: int) -> Int64s:
+    next_input_tokens = trace.input_tokens + trace.output_tokens + next_prompt_tokens
+    blocks: Int64s = -((tolerable_tokens - next_input_tokens) // trace.block_tokens)
+    return blocks

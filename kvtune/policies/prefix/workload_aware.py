@@ -4,8 +4,8 @@ A block's class is the type and turn of the request that used it last. With the 
 L, it scores exp(-L x idle) x (1 - exp(-L x lifespan)), and the lowest score leaves. A shared
 prefix can therefore leave before the blocks below it.
 
-Rates are refitted at every request from all earlier ones, with old gaps fading, and the lifespan
-is one parameter for all classes. Turns that the trace lacks are inferred from shared prefixes.
+Rates are refitted at every request from those that this cache has seen, with old gaps fading, and
+the lifespan is one parameter for all classes. Missing turns are inferred from shared prefixes.
 Among equal scores the earlier release goes first, and only within one the deeper block. In an
 exclusive tier, a block takes its class and its age from the request that pushed it down.
 """
@@ -37,11 +37,11 @@ class WorkloadAware(StampedPolicy):
     ) -> Self:
         extents, stamps, releases = stamped_parts(setup)
         rates = ReuseRates.of(setup.trace, turn_classes, half_life_s)
-        queues = Queues.of(len(stamps), queues=int(rates.class_of.max()) + 1)
+        queues = Queues.of(len(stamps), queues=len(rates.sums) - 1)
         return cls(extents, stamps, releases, queues, rates, lifespan_s)
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.rates.learn_up_to(now.request)
+        self.rates.observe(now)
 
     def on_idle(self, extent: int, now: Moment) -> None:
         self.stamp(extent, now)

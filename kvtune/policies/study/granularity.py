@@ -8,12 +8,15 @@ import numpy as np
 
 from kvtune.analysis.conversations import find_conversations
 from kvtune.analysis.reuses import find_reuses
+from kvtune.native.structs import new_array
 from kvtune.policies.core.interface import NONE, Moment, Policy, Setup
+from kvtune.policies.core.per_trace import once_per_trace
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.study.groups import BY_RECENCY, Grouped, blocks_in_chunk, grouped_parts
 from kvtune.policies.study.nodes import Nodes, node_parts
 from kvtune.policies.study.probation import Probation, probation_parts
+from kvtune.traces.trace import Trace
 from kvtune.traces.tree import NO_RUN, Int32s, Int64s
 
 
@@ -84,10 +87,14 @@ def build_lru(setup: Setup, granularity: str, chunk_tokens: int, probation: floa
         return Nodes(*node_parts(setup, probation))
     trace, (_, parts) = setup.trace, grouped_parts(setup, probation)
     if granularity == "conversation":
-        conversation = find_conversations(trace, find_reuses(trace)).conversation
-        owner = np.zeros(len(trace.tree.parent), np.int32)
+        owner = new_array(len(trace.tree.parent), np.int32)
         group_of = np.full(len(trace), NONE, np.int32)
-        parts += (conversation, trace.last_run, owner, group_of)
+        parts += (_conversations(trace), trace.last_run, owner, group_of)
         return ConversationLru(*parts)
     parts += (blocks_in_chunk(setup, chunk_tokens),)
     return ChunkLru(*parts)
+
+
+@once_per_trace
+def _conversations(trace: Trace) -> Int64s:
+    return find_conversations(trace, find_reuses(trace)).conversation
