@@ -136,8 +136,11 @@ class HazardModel:
         surplus[np.arange(len(age)), age] -= parts["returned"][exists]
         importance = np.sqrt((parts["end"] - parts["start"])[exists])
         by_curve = (AGE_CURVES @ surplus.T) * (importance / importance.sum())
-        bins = codes.T.astype(np.intp).ravel()
-        by_bin = [np.bincount(bins, np.tile(row, FEATURES), len(self.weights)) for row in by_curve]
-        stacked = np.stack(by_bin, axis=1, dtype=np.float32).reshape(GROUPS, FEATURES, BINS, -1)
+        # Adding is the dearest step, and as complex numbers two curves go in one pass.
+        by_bin, bins = np.zeros(WEIGHTS_SHAPE), codes.astype(np.intp).ravel()
+        pairs = np.ascontiguousarray(by_curve.T).view(complex)
+        for sums, pair in zip(by_bin.view(complex).T, pairs.T, strict=True):
+            np.add.at(sums, bins, pair.repeat(FEATURES))
+        stacked = by_bin.astype(np.float32).reshape(GROUPS, FEATURES, BINS, -1)
         slope: Reals = _SMOOTHING.mT @ stacked
         return slope
