@@ -6,7 +6,7 @@ from kvtune.native.structs import Table
 from kvtune.policies.core.extents import Extents
 from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import NONE, Moment, Setup
-from kvtune.policies.forecast.leaves import LeafPolicy, leaf_parts
+from kvtune.policies.core.leaves import LeafPolicy, leaf_parts
 from kvtune.policies.forecast.predictor import ReusePredictor
 from kvtune.traces.tree import NO_RUN, Int32s, Tree
 

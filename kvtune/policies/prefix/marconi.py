@@ -14,11 +14,11 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta
 
-from kvtune.native.structs import Row, new_row
+from kvtune.native.structs import Row, Table, new_row
 from kvtune.policies.core.heap import Heap
-from kvtune.policies.core.interface import NONE, Moment, Setup
+from kvtune.policies.core.interface import Moment, Setup
+from kvtune.policies.core.leaves import LeafPolicy, leaf_parts
 from kvtune.policies.core.spans import Spans
-from kvtune.policies.prefix.idle_tree import IdleTree
 from kvtune.policies.prefix.stamped import StampedPolicy, stamped_parts
 from kvtune.traces.tree import Floats
 
@@ -26,8 +26,9 @@ _RESCORED_PER_EVICTION = 16  # leaves, on average; up to this many, the scales a
 _ROUNDING = 1e-9  # costs that differ by less than this share are equal
 
 
-class Marconi(StampedPolicy):
-    idle: IdleTree
+class Marconi(LeafPolicy, StampedPolicy):
+    stamps: Table  # a Struct inherits the fields of its first base only
+    releases: Row
     leaves: Heap
     block_cost: Floats  # by depth
     compute_weight: float
@@ -37,12 +38,13 @@ class Marconi(StampedPolicy):
     def build(
         cls, setup: Setup, compute_weight: Annotated[float, Meta(ge=0, le=1000)] = 1.0
     ) -> Self:
-        extents, stamps, releases = stamped_parts(setup)
-        idle, leaves = IdleTree.of(setup.trace.tree, extents), Heap.of(len(stamps))
+        parts = leaf_parts(setup)
+        stamps, releases = stamped_parts(parts[0])
+        leaves = Heap.of(len(stamps))
         # If cost never falls with depth, a leaf stays the lowest while it is trimmed.
         block_cost = np.maximum.accumulate(np.diff(setup.prefix_cost))
         scales = new_row(per_second=np.float64, per_cost=np.float64, evictions_since=np.int64)
-        return cls(extents, stamps, releases, idle, leaves, block_cost, compute_weight, scales)
+        return cls(*parts, stamps, releases, leaves, block_cost, compute_weight, scales)
 
     def evict(self, blocks: int, now: Moment, evicted: Spans) -> None:
         self.scales.evictions_since += 1
@@ -52,33 +54,22 @@ class Marconi(StampedPolicy):
         while blocks > 0 and self.leaves.size.entries:
             victim = self.leaves.lowest()
             blocks -= self.trim(victim, blocks, evicted)
-            if self.idle.has(victim):
+            if self.marks[victim].is_leaf:
                 self.leaves.withdraw(victim)
-                self.add_leaf(victim)
+                self.on_leaf(victim)
 
     def on_idle(self, extent: int, now: Moment) -> None:
         self.stamp(extent, now)
-        former_leaf = self.idle.enter(extent)
-        if former_leaf != NONE:
-            self.leaves.withdraw(former_leaf)
-        if self.idle.is_leaf(extent):
-            self.add_leaf(extent)
-
-    def on_withdraw(self, extent: int) -> None:
-        if self.idle.is_leaf(extent):
-            self.leaves.withdraw(extent)
-        new_leaf = self.idle.leave(extent)
-        if new_leaf != NONE:
-            self.add_leaf(new_leaf)
+        self.set_idle(extent, True)
 
     def on_cut(self, extent: int, rest: int) -> None:
         self.stamps[rest] = self.stamps[extent]
-        self.idle.note_cut(rest)
-        if self.idle.is_leaf(rest):
-            self.leaves.withdraw(extent)
-            self.add_leaf(rest)
+        self.set_idle(rest, True)
 
-    def add_leaf(self, extent: int) -> None:
+    def on_leaf_gone(self, extent: int) -> None:
+        self.leaves.withdraw(extent)
+
+    def on_leaf(self, extent: int) -> None:
         """Scores leave out the lower ends of the scales, which would shift them all alike."""
         stamp, scales = self.stamps[extent], self.scales
         score = stamp.time_s * scales.per_second + self.cost_of(extent) * scales.per_cost
@@ -105,4 +96,4 @@ class Marconi(StampedPolicy):
         entries = self.leaves.entries[: self.leaves.size.entries]
         self.leaves.size.entries = 0
         for entry in entries:
-            self.add_leaf(int(entry.number))
+            self.on_leaf(int(entry.number))

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtune.native.structs import Row, Table, new_row, new_table
 from kvtune.policies.core.extents import Extents
-from kvtune.policies.core.interface import Moment, Setup
+from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.run_policy import RunPolicy
 from kvtune.policies.core.spans import Spans
 
@@ -23,8 +23,7 @@ class StampedPolicy(RunPolicy):
         self.stamps[extent].time_s, self.stamps[extent].serial = now.time_s, self.releases.made
 
 
-def stamped_parts(setup: Setup) -> tuple[Extents, Table, Row]:
-    """Return the fields that a StampedPolicy starts with."""
-    extents = Extents.of(setup)
+def stamped_parts(extents: Extents) -> tuple[Table, Row]:
+    """Return the fields that a StampedPolicy adds."""
     stamps = new_table(len(extents.rows), time_s=np.float64, serial=np.int64)
-    return extents, stamps, new_row(made=np.int64)
+    return stamps, new_row(made=np.int64)

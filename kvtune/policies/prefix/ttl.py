@@ -9,6 +9,7 @@ from typing import Annotated, Self
 
 from msgspec import Meta
 
+from kvtune.policies.core.extents import Extents
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.spans import Spans
@@ -23,8 +24,8 @@ class Ttl(StampedPolicy):
 
     @classmethod
     def build(cls, setup: Setup, ttl_s: Annotated[float, Meta(gt=0)] = 300.0) -> Self:
-        extents, stamps, releases = stamped_parts(setup)
-        return cls(extents, stamps, releases, Queues.of(len(stamps)), ttl_s)
+        extents = Extents.of(setup)
+        return cls(extents, *stamped_parts(extents), Queues.of(len(extents.rows)), ttl_s)
 
     def advance(self, now: Moment, evicted: Spans) -> None:
         oldest = self.queues.oldest(IDLE)

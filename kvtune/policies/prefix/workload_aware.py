@@ -15,6 +15,7 @@ from typing import Annotated, Self
 
 from msgspec import Meta
 
+from kvtune.policies.core.extents import Extents
 from kvtune.policies.core.interface import NONE, Moment, Setup
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.spans import Spans
@@ -35,10 +36,10 @@ class WorkloadAware(StampedPolicy):
         half_life_s: Annotated[float, Meta(gt=0)] = 3600.0,
         turn_classes: Annotated[int, Meta(ge=1, le=1000)] = 8,
     ) -> Self:
-        extents, stamps, releases = stamped_parts(setup)
+        extents = Extents.of(setup)
         rates = ReuseRates.of(setup.trace, turn_classes, half_life_s)
-        queues = Queues.of(len(stamps), queues=len(rates.sums) - 1)
-        return cls(extents, stamps, releases, queues, rates, lifespan_s)
+        queues = Queues.of(len(extents.rows), queues=len(rates.sums) - 1)
+        return cls(extents, *stamped_parts(extents), queues, rates, lifespan_s)
 
     def advance(self, now: Moment, evicted: Spans) -> None:
         self.rates.observe(now)

@@ -17,7 +17,10 @@ def leaf_parts(setup: Setup) -> tuple[Extents, Tree, Table, Int32s]:
 
 
 class LeafPolicy(RunPolicy):
-    """A subclass orders the leaves: idle extents with no idle block right below them."""
+    """A subclass orders the leaves: idle extents with no idle block right below them.
+
+    Leaves are defined by blocks, so they don't show where runs end.
+    """
 
     tree: Tree
     marks: Table  # by extent
@@ -47,11 +50,11 @@ class LeafPolicy(RunPolicy):
             above = int(self.extents.shallowest[parent])
             while above != NONE and self.extents.rows[above].deeper != NONE:
                 above = int(self.extents.rows[above].deeper)
-        self.review(extent)
+        self.update_leaf_mark(extent)
         if above != NONE:
-            self.review(above)
+            self.update_leaf_mark(above)
 
-    def review(self, extent: int) -> None:
+    def update_leaf_mark(self, extent: int) -> None:
         mark, is_leaf = self.marks[extent], self.ends_a_branch(extent)
         if is_leaf and not mark.is_leaf:
             self.on_leaf(extent)
