@@ -19,7 +19,7 @@ from kvtune.records.block import Block
 from kvtune.traces.tree import Floats
 
 _BLOCK_TYPE = numba.typeof(Block(0.0, 0, 0, 0, 0.0))
-_QUESTION_TYPE = numba.types.Tuple([_BLOCK_TYPE, numba.float64[::1]])
+_ARGUMENTS_TYPE = numba.types.Tuple([_BLOCK_TYPE, numba.float64[::1]])
 
 
 class Scored(IdlePolicy):
@@ -94,8 +94,8 @@ def _compiled(source: str) -> Any:
             "kvtune.Block to a number, in the Python that numba supports."
         ) from None
 
-    def write_score(_: int, question_address: int) -> int:
-        block, answer = read(question_address, _QUESTION_TYPE)
+    def write_score(_: int, arguments_address: int) -> int:
+        block, answer = read(arguments_address, _ARGUMENTS_TYPE)
         answer[0] = score(block)
         return 0
 

@@ -22,7 +22,7 @@ class ChunkTree:
         self._pinned_chunks += entry.is_pinned
 
     def drop(self, entry: Entry) -> Entry | None:
-        """Return its parent, which the caller must `review`."""
+        """Return its parent, which the caller must `update_leaf_row`."""
         del self.entries[entry.key]
         self.leaves.discard(entry)
         self._pinned_chunks -= entry.is_pinned
@@ -35,9 +35,9 @@ class ChunkTree:
         self._pinned_chunks += is_pinned - entry.is_pinned
         entry.is_pinned = is_pinned
         if not entry.children:
-            self.review(entry)
+            self.update_leaf_row(entry)
 
-    def review(self, entry: Entry | None) -> None:
+    def update_leaf_row(self, entry: Entry | None) -> None:
         """Bring the table of leaves up to date with a change to `entry`."""
         if entry is None:
             return
@@ -46,7 +46,7 @@ class ChunkTree:
         elif entry.row == NO_ROW:
             self.leaves.add(entry)
 
-    def hand_over(self, path: Sequence[Entry], request: int) -> list[Entry]:
+    def assign_to_request(self, path: Sequence[Entry], request: int) -> list[Entry]:
         """Link up `path`, head first, and give it to `request`. Return the chunks above it too.
 
         Those are hidden when HBM served them, but the request has used them all the same.
@@ -65,7 +65,7 @@ class ChunkTree:
             above = above.parent
         for entry in path:
             if not entry.children:
-                self.review(entry)
+                self.update_leaf_row(entry)
         return hidden
 
     def _link(self, entry: Entry, above: Entry) -> None:
@@ -77,7 +77,7 @@ class ChunkTree:
             above.children += 1
             if parent:
                 parent.children -= 1
-                self.review(parent)
+                self.update_leaf_row(parent)
 
     def can_free(self, count: int, protected: Collection[bytes]) -> bool:
         unpinned = len(self.entries) - self._pinned_chunks
@@ -109,9 +109,9 @@ class ChunkTree:
             spared += front
         for entry in self._last_resorts(count - len(victims), protected):
             victims.append(entry)
-            self.review(self.drop(entry))
+            self.update_leaf_row(self.drop(entry))
         for entry in spared:
-            self.review(entry)
+            self.update_leaf_row(entry)
         return victims
 
     def _last_resorts(self, count: int, protected: Collection[bytes]) -> list[Entry]:

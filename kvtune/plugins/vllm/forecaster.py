@@ -23,7 +23,7 @@ _INNER_EDGES_S = AGE_EDGES_S[1:-1].astype(np.float64)
 _AGE_ENDS_S = np.append(_INNER_EDGES_S, np.inf)
 
 
-class Verdicts(NamedTuple):
+class Scores(NamedTuple):
     """What some chunks are worth, and how far that holds in time and up their branches."""
 
     worth: Floats
@@ -40,7 +40,7 @@ class Forecaster:
         self._keys = KeyMemory(capacity_chunks)
         self._history = History.of(REMEMBERED_REQUESTS, block_tokens=1)
         self._model = HazardModel()
-        # A part is judged once at each age.
+        # A part is scored once at each age.
         self._worth = np.zeros((REMEMBERED_REQUESTS, KINDS))
         self._next_age = np.zeros((REMEMBERED_REQUESTS, KINDS), np.int8)
 
@@ -49,7 +49,7 @@ class Forecaster:
         """The history has forgotten those before this one."""
         return self.requests - REMEMBERED_REQUESTS + 1
 
-    def take_in(
+    def observe(
         self, prompt: dict[int, int], input_tokens: int, output_tokens: int, now_s: float
     ) -> list[int]:
         """Note a finished request, and return the earlier ones whose ends it left behind."""
@@ -68,8 +68,8 @@ class Forecaster:
         left_at = history.parts["born_at"][:, LEFT]
         return [request for request in earlier if left_at[request % REMEMBERED_REQUESTS] == slot]
 
-    def judge(self, requests: Integers, end_tokens: Integers, now_s: float) -> Verdicts:
-        """Judge chunks by the request that last used each, and by where each ends."""
+    def score(self, requests: Integers, end_tokens: Integers, now_s: float) -> Scores:
+        """Score chunks by the request that last used each, and by where each ends."""
         slots, rows = requests % REMEMBERED_REQUESTS, np.arange(len(requests))
         parts = self._history.parts.take(slots, axis=0)
         starts, ends = parts["start"], parts["end"]
@@ -85,4 +85,4 @@ class Forecaster:
             costs = mean_token_cost(branch_starts, ends[rows, kinds], self._doubling_tokens)
             worth = np.where(is_stale, best_yields(rates, ages) * costs, worth)
             self._worth[slots, kinds], self._next_age[slots, kinds] = worth, ages + 1
-        return Verdicts(worth, born_s + _AGE_ENDS_S[ages], starts[rows, kinds])
+        return Scores(worth, born_s + _AGE_ENDS_S[ages], starts[rows, kinds])

@@ -34,7 +34,7 @@ class LeafTable:
         entry.row = NO_ROW
 
     def expire(self, request: int) -> None:
-        """Have the leaves that `request` last used judged anew."""
+        """Have the leaves that `request` last used scored anew."""
         self._until_s[: len(self)][self._last_user[: len(self)] == request] = -np.inf
 
     def take_cheapest(self, forecaster: Forecaster, now_s: float) -> tuple[list[Entry], int]:
@@ -49,8 +49,8 @@ class LeafTable:
         else:
             due = np.flatnonzero(self._until_s[: len(self)] <= now_s)
             if len(due):
-                verdicts = forecaster.judge(users[due], self._end_token[due], now_s)
-                worth[due], self._until_s[due], self._from_token[due] = verdicts
+                scores = forecaster.score(users[due], self._end_token[due], now_s)
+                worth[due], self._until_s[due], self._from_token[due] = scores
             rows = np.flatnonzero(worth == worth.min())
             if len(rows) > 1:
                 rows = rows[users[rows] == users[rows].min()]

@@ -40,7 +40,7 @@ class ChunkPolicy:
         self._tree.add(Entry(key, chunk, end_token, chunk.ref_cnt != 0, chunk.lease_cnt > 0))
 
     def remove(self, key: bytes) -> None:
-        self._tree.review(self._tree.drop(self._tree.entries[key]))
+        self._tree.update_leaf_row(self._tree.drop(self._tree.entries[key]))
 
     def mark_evictable(self, key: bytes) -> None:
         self._tree.set_pinned(self._tree.entries[key], False)
@@ -51,7 +51,7 @@ class ChunkPolicy:
     def on_retention_changed(self, key: bytes, retained: bool) -> None:
         if entry := self._tree.entries.get(key):
             entry.is_leased = retained
-            self._tree.review(entry)
+            self._tree.update_leaf_row(entry)
 
     def on_request_access(self, keys: Iterable[bytes], req_context: Request) -> None:
         used, entries = self._keys_used_by(req_context), self._tree.entries
@@ -72,11 +72,11 @@ class ChunkPolicy:
         self._running.pop(req_context.req_id, None)
         prompt: dict[int, int] = {}  # groups share their hashes, so together they show the most
         for keys in key_groups:
-            for end_token, key in self._hand_over(keys, req_context):
+            for end_token, key in self._assign_to_request(keys, req_context):
                 prompt[end_token] = hash(key[:-_GROUP_BYTES])
         input_tokens = req_context.num_prompt_tokens or max(prompt, default=0)
         output_tokens = (req_context.num_tokens or input_tokens) - input_tokens
-        for request in self._forecaster.take_in(
+        for request in self._forecaster.observe(
             dict(sorted(prompt.items())), input_tokens, output_tokens, self._clock()
         ):
             self._tree.leaves.expire(request)
@@ -95,7 +95,9 @@ class ChunkPolicy:
             self._running[request.req_id] = (self._forecaster.requests, [])
         return self._running[request.req_id][1]
 
-    def _hand_over(self, keys: Sequence[bytes], request: Request) -> list[tuple[int, bytes]]:
+    def _assign_to_request(
+        self, keys: Sequence[bytes], request: Request
+    ) -> list[tuple[int, bytes]]:
         """Make the request the last user of a group's keys, and list them with where they end."""
         entries, position_of = self._tree.entries, request.get_offload_key_position
         used, path = [], []
@@ -105,7 +107,7 @@ class ChunkPolicy:
                 used.append((entry.end_token, key))
             else:
                 used.append((position_of(key) or count * _ASSUMED_CHUNK_TOKENS, key))
-        hidden = self._tree.hand_over(path, self._forecaster.requests) if path else []
+        hidden = self._tree.assign_to_request(path, self._forecaster.requests) if path else []
         return used + [(entry.end_token, entry.key) for entry in hidden]
 
     def _give_up_on_unfinished(self) -> None:
@@ -118,4 +120,4 @@ class ChunkPolicy:
             for key in keys:
                 if (entry := self._tree.entries.get(key)) and entry.last_user == RUNNING:
                     entry.last_user = began
-                    self._tree.review(entry)
+                    self._tree.update_leaf_row(entry)

@@ -41,8 +41,8 @@ class Arc(QueuePolicy):
 
     def on_hits(self, lowest: int, end: int, now: Moment) -> None:
         while end > lowest:
-            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
-            self.queues.move_line(FREQUENT, oldest, end)
+            oldest, end = end - 1, self.queues.lowest_consecutive(end - 1, lowest)
+            self.queues.move_range(FREQUENT, oldest, end)
 
     def on_insert(self, slot: int, now: Moment) -> None:
         if self.slots.is_ghost(slot):

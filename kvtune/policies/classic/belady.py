@@ -26,7 +26,7 @@ class Belady(RunPolicy):
         return cls(extents, Future.of(setup.trace), Heap.of(len(extents.rows)))
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.future.pass_request(now.request)
+        self.future.advance_past(now.request)
 
     def on_idle(self, extent: int, now: Moment) -> None:
         row = self.extents.rows[extent]

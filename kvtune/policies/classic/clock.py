@@ -28,18 +28,18 @@ class Clock(QueuePolicy):
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         self.was_hit[lowest:end] = False
-        self.queues.push_line(CACHED, end - 1, lowest)
+        self.queues.push_range(CACHED, end - 1, lowest)
 
     def take_victims(self, blocks: int, now: Moment) -> tuple[int, int]:
         oldest = self.oldest_unpinned(CACHED)
         while oldest >= 0:
-            newest, lowest = oldest, self.droppable_line(oldest, blocks)
+            newest, lowest = oldest, self.droppable_range(oldest, blocks)
             while newest > lowest and self.was_hit[newest - 1] == self.was_hit[oldest]:
                 newest -= 1
             if not self.was_hit[oldest]:
-                self.queues.unlink_line(oldest, newest)
+                self.queues.unlink_range(oldest, newest)
                 return oldest, newest
             self.was_hit[newest : oldest + 1] = False
-            self.queues.move_line(CACHED, oldest, newest)
+            self.queues.move_range(CACHED, oldest, newest)
             oldest = self.oldest_unpinned(CACHED)
         return NONE, NONE

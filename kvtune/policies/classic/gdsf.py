@@ -40,10 +40,10 @@ class Gdsf(QueuePolicy):
             oldest, end = end - 1, self.lowest_alike(end - 1, lowest)
             uses = min(self.uses[oldest] + 1, self.most_uses)
             self.uses[end : oldest + 1] = uses
-            self.queues.move_line(self.rank(uses), oldest, end)
+            self.queues.move_range(self.rank(uses), oldest, end)
 
     def lowest_alike(self, slot: int, lowest: int) -> int:
-        """Follow the line of `slot` for as long as its blocks have had equally many uses."""
+        """Follow consecutive slots down for as long as they have had equally many uses."""
         links, uses = self.queues.links, self.uses[slot]
         while slot > lowest and links[slot].newer == slot - 1 and self.uses[slot - 1] == uses:
             slot -= 1
@@ -51,7 +51,7 @@ class Gdsf(QueuePolicy):
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         self.uses[lowest:end] = 1
-        self.queues.push_line(self.rank(1), end - 1, lowest)
+        self.queues.push_range(self.rank(1), end - 1, lowest)
 
     def rank(self, uses: int) -> int:
         """Return the queue for a block that has just been used, and note that it is in use."""
@@ -64,9 +64,9 @@ class Gdsf(QueuePolicy):
 
     def take_victims(self, blocks: int, now: Moment) -> tuple[int, int]:
         overdue = self.oldest_unpinned(OVERDUE)
-        return self.take_line(overdue if overdue >= 0 else self.climb_to_victim(), blocks)
+        return self.take_range(overdue if overdue >= 0 else self.raise_floor(), blocks)
 
-    def climb_to_victim(self) -> int:
+    def raise_floor(self) -> int:
         """Raise the floor to the lowest unpinned block of the ring, and return that block."""
         priorities = self.priorities
         while True:

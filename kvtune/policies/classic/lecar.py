@@ -67,20 +67,20 @@ class LeCar(QueuePolicy):
         self.refresh(lowest, end)
         by_hits = self.by_hits
         while end > lowest:
-            oldest, end = end - 1, by_hits.lowest_in_line(end - 1, lowest)
+            oldest, end = end - 1, by_hits.lowest_consecutive(end - 1, lowest)
             hits = min(by_hits.queue_of(oldest) + 1, len(by_hits.lengths) - 1)
-            by_hits.move_line(hits, oldest, end)
+            by_hits.move_range(hits, oldest, end)
             self.state.most_hits = max(self.state.most_hits, hits)
 
     def refresh(self, lowest: int, end: int) -> None:
         while end > lowest:
-            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
-            self.queues.move_line(CACHED, oldest, end)
+            oldest, end = end - 1, self.queues.lowest_consecutive(end - 1, lowest)
+            self.queues.move_range(CACHED, oldest, end)
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         self.state.accesses += end - lowest
-        self.queues.push_line(CACHED, end - 1, lowest)
-        self.by_hits.push_line(0, end - 1, lowest)
+        self.queues.push_range(CACHED, end - 1, lowest)
+        self.by_hits.push_range(0, end - 1, lowest)
 
     def on_remove(self, slot: int) -> None:
         self.queues.unlink(slot)

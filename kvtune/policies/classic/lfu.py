@@ -24,9 +24,9 @@ class Lfu(QueuePolicy):
 
     def on_hits(self, lowest: int, end: int, now: Moment) -> None:
         while end > lowest:
-            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
+            oldest, end = end - 1, self.queues.lowest_consecutive(end - 1, lowest)
             hits = min(self.queues.queue_of(oldest) + 1, len(self.queues.lengths) - 1)
-            self.queues.move_line(hits, oldest, end)
+            self.queues.move_range(hits, oldest, end)
             self.hits.most = max(self.hits.most, hits)
 
     def before_evictions(self) -> None:

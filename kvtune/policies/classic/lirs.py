@@ -48,8 +48,8 @@ class Lirs(QueuePolicy):
         while end > lowest:
             oldest = end - 1
             if queues.queue_of(oldest) == LIR:
-                end = queues.lowest_in_line(oldest, lowest)
-                queues.move_line(LIR, oldest, end)
+                end = queues.lowest_consecutive(oldest, lowest)
+                queues.move_range(LIR, oldest, end)
                 self.stamp(end, oldest + 1)
             else:
                 end = oldest

@@ -33,7 +33,7 @@ class Sieve(QueuePolicy):
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         self.was_hit[lowest:end] = False
-        self.queues.push_line(CACHED, end - 1, lowest)
+        self.queues.push_range(CACHED, end - 1, lowest)
 
     def on_remove(self, slot: int) -> None:
         if self.hand.slot == slot:
@@ -44,11 +44,11 @@ class Sieve(QueuePolicy):
         oldest = self.sift()
         if oldest < 0:
             return NONE, NONE
-        newest, lowest = oldest, self.droppable_line(oldest, blocks)
+        newest, lowest = oldest, self.droppable_range(oldest, blocks)
         while newest > lowest and not self.was_hit[newest - 1]:
             newest -= 1
         self.hand.slot = self.queues.links[newest].newer
-        self.queues.unlink_line(oldest, newest)
+        self.queues.unlink_range(oldest, newest)
         return oldest, newest
 
     def sift(self) -> int:

@@ -24,9 +24,9 @@ class Slru(QueuePolicy):
 
     def on_hits(self, lowest: int, end: int, now: Moment) -> None:
         while end > lowest:
-            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
+            oldest, end = end - 1, self.queues.lowest_consecutive(end - 1, lowest)
             segment = min(self.queues.queue_of(oldest) + 1, self.segments - 1)
-            self.queues.move_line(segment, oldest, end)
+            self.queues.move_range(segment, oldest, end)
             self.demote_excess(segment)
 
     def demote_excess(self, segment: int) -> None:
@@ -34,21 +34,21 @@ class Slru(QueuePolicy):
         queues = self.queues
         while segment and queues.lengths[segment] > self.segment_blocks:
             oldest, excess = queues.oldest(segment), queues.lengths[segment] - self.segment_blocks
-            newest = queues.lowest_in_line(oldest, max(oldest + 1 - excess, 0))
-            queues.move_line(segment - 1, oldest, newest)
+            newest = queues.lowest_consecutive(oldest, max(oldest + 1 - excess, 0))
+            queues.move_range(segment - 1, oldest, newest)
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         for segment in range(self.segments):
             blocks = min(end - lowest, self.segment_blocks - self.queues.lengths[segment])
             if blocks > 0:
-                self.queues.push_line(segment, end - 1, end - blocks)
+                self.queues.push_range(segment, end - 1, end - blocks)
                 end -= blocks
         if end > lowest:
-            self.queues.push_line(0, end - 1, lowest)
+            self.queues.push_range(0, end - 1, lowest)
 
     def take_victims(self, blocks: int, now: Moment) -> tuple[int, int]:
         for segment in range(self.segments):
             oldest = self.oldest_unpinned(segment)
             if oldest >= 0:
-                return self.take_line(oldest, blocks)
+                return self.take_range(oldest, blocks)
         return NONE, NONE

@@ -37,16 +37,16 @@ class TwoQ(QueuePolicy):
 
     def on_hits(self, lowest: int, end: int, now: Moment) -> None:
         while end > lowest:
-            oldest, end = end - 1, self.queues.lowest_in_line(end - 1, lowest)
+            oldest, end = end - 1, self.queues.lowest_consecutive(end - 1, lowest)
             if self.queues.queue_of(oldest) == MAIN:
-                self.queues.move_line(MAIN, oldest, end)
+                self.queues.move_range(MAIN, oldest, end)
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         while end > lowest:
             oldest, end, were_ghosts = end - 1, end - 1, self.slots.is_ghost(end - 1)
             while end > lowest and self.slots.is_ghost(end - 1) == were_ghosts:
                 end -= 1
-            self.queues.push_line(MAIN if were_ghosts else SMALL, oldest, end)
+            self.queues.push_range(MAIN if were_ghosts else SMALL, oldest, end)
 
     def take_victims(self, blocks: int, now: Moment) -> tuple[int, int]:
         excess = self.queues.lengths[SMALL] - self.small_blocks
@@ -55,14 +55,14 @@ class TwoQ(QueuePolicy):
             return self.take_small(small, min(blocks, excess))
         main = self.oldest_unpinned(MAIN)
         if main >= 0:
-            return self.take_line(main, blocks)
+            return self.take_range(main, blocks)
         return self.take_small(self.oldest_unpinned(SMALL), blocks)
 
     def take_small(self, oldest: int, blocks: int) -> tuple[int, int]:
         if oldest < 0:
             return NONE, NONE
-        newest = self.droppable_line(oldest, blocks)
-        self.queues.move_line(GHOSTS, oldest, newest)
+        newest = self.droppable_range(oldest, blocks)
+        self.queues.move_range(GHOSTS, oldest, newest)
         self.slots.remember_range(newest, oldest + 1)
         self.trim_ghosts(GHOSTS, self.ghost_blocks)
         return oldest, newest

@@ -4,7 +4,7 @@ New blocks enter a small LRU window. One that leaves it stays in the main cache,
 only if it was used more often than the block that it would displace.
 
 Departures: the sketch has no doorkeeper, and it ages between requests. A request's new blocks are
-all cached, so the window grows when they don't fit it, and shrinks as its blocks win their duels.
+all cached, so the window grows when they don't fit it, and shrinks as its blocks are admitted.
 """
 
 from typing import Annotated, Self
@@ -46,16 +46,16 @@ class WTinyLfu(QueuePolicy):
         queues = self.queues
         self.sketch.add(self.slots.block_in(lowest), end - lowest)
         while end > lowest:
-            oldest, end = end - 1, queues.lowest_in_line(end - 1, lowest)
+            oldest, end = end - 1, queues.lowest_consecutive(end - 1, lowest)
             is_in_window = queues.queue_of(oldest) == WINDOW
-            queues.move_line(WINDOW if is_in_window else PROTECTED, oldest, end)
+            queues.move_range(WINDOW if is_in_window else PROTECTED, oldest, end)
             while queues.lengths[PROTECTED] > self.protected_blocks:
                 queues.move(PROBATION, queues.oldest(PROTECTED))
 
     def on_inserts(self, lowest: int, end: int, now: Moment) -> None:
         queues = self.queues
         self.sketch.add(self.slots.block_in(lowest), end - lowest)
-        queues.push_line(WINDOW, end - 1, lowest)
+        queues.push_range(WINDOW, end - 1, lowest)
         if not self.state.has_evicted:
             overflow_blocks = queues.lengths[WINDOW] - self.window_blocks
             for _ in range(min(overflow_blocks, self.main_room_blocks())):

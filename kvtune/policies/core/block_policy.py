@@ -196,16 +196,16 @@ class QueuePolicy(BlockPolicy):
             self.queues.unlink(slot)
         return slot
 
-    def droppable_line(self, oldest: int, blocks: int) -> int:
-        """Return how far down up to `blocks` victims stand in line from the unpinned `oldest`."""
-        return self.queues.lowest_in_line(oldest, self.slots.lowest_droppable(oldest, blocks))
+    def droppable_range(self, oldest: int, blocks: int) -> int:
+        """Return the last of up to `blocks` consecutive victims from the unpinned `oldest`."""
+        return self.queues.lowest_consecutive(oldest, self.slots.lowest_droppable(oldest, blocks))
 
-    def take_line(self, oldest: int, blocks: int) -> tuple[int, int]:
-        """Unlink a `droppable_line` for `take_victims`. A negative `oldest` means no victim."""
+    def take_range(self, oldest: int, blocks: int) -> tuple[int, int]:
+        """Unlink a `droppable_range` for `take_victims`. A negative `oldest` means no victim."""
         if oldest < 0:
             return NONE, NONE
-        newest = self.droppable_line(oldest, blocks)
-        self.queues.unlink_line(oldest, newest)
+        newest = self.droppable_range(oldest, blocks)
+        self.queues.unlink_range(oldest, newest)
         return oldest, newest
 
     def make_ghost(self, ghosts: int, slot: int) -> None:

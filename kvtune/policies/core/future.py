@@ -15,7 +15,7 @@ class Future(Struct):
     last_run: Int32s
     first_visit: Int64s  # by request; its visits go from its last run up to the root
     request_after_visit: Int32s
-    next_request: Int32s  # by run; the number of requests stands for never
+    next_request: Int32s  # by run; `len(trace)` means never reused
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
@@ -25,10 +25,10 @@ class Future(Struct):
         visits = np.empty(first_visit[-1], np.int32)
         next_request = np.full(runs, len(trace), np.int32)
         future = cls(trace.tree, trace.last_run, first_visit, visits, next_request)
-        _look_back_from_the_end(future)
+        _find_next_requests(future)
         return future
 
-    def pass_request(self, request: int) -> None:
+    def advance_past(self, request: int) -> None:
         """Move `next_request` past `request`."""
         run, visit = self.last_run[request], self.first_visit[request]
         while run != NO_RUN:
@@ -37,7 +37,7 @@ class Future(Struct):
 
 
 @kernel
-def _look_back_from_the_end(future: Future) -> None:
+def _find_next_requests(future: Future) -> None:
     for request in range(len(future.last_run) - 1, -1, -1):
         run, visit = future.last_run[request], future.first_visit[request]
         while run != NO_RUN:

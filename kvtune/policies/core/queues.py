@@ -56,7 +56,7 @@ class Queues(Struct):
         self.unlink(item)
         self.push(queue, item)
 
-    def lowest_in_line(self, item: int, lowest: int) -> int:
+    def lowest_consecutive(self, item: int, lowest: int) -> int:
         """Follow `item`, `item - 1`, ... for as long as each is the next newer one in its queue.
 
         Blocks that were used together stand like that, and can then move together.
@@ -65,7 +65,7 @@ class Queues(Struct):
             item -= 1
         return item
 
-    def push_line(self, queue: int, oldest: int, newest: int) -> None:
+    def push_range(self, queue: int, oldest: int, newest: int) -> None:
         """Push the items from `oldest` down to `newest`, which are in no queue."""
         for item in range(newest, oldest + 1):
             link = self.links[np.uint32(item)]  # unsigned, to skip the test for a negative index
@@ -76,14 +76,14 @@ class Queues(Struct):
         sentinel.older = newest
         self.lengths[queue] += oldest - newest + 1
 
-    def unlink_line(self, oldest: int, newest: int) -> None:
+    def unlink_range(self, oldest: int, newest: int) -> None:
         first, last = self.links[oldest], self.links[newest]
         self.links[first.older].newer = last.newer
         self.links[last.newer].older = first.older
         self.lengths[first.queue] -= oldest - newest + 1
 
-    def move_line(self, queue: int, oldest: int, newest: int) -> None:
-        """Move the line of items from `oldest` down to `newest` to the new end of `queue`."""
+    def move_range(self, queue: int, oldest: int, newest: int) -> None:
+        """Move the items from `oldest` down to `newest` to the new end of `queue`."""
         first, last, sentinel = self.links[oldest], self.links[newest], self.links[-1 - queue]
         self.links[first.older].newer = last.newer
         self.links[last.newer].older = first.older

@@ -14,7 +14,7 @@ from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.study.probation import probation_parts
 from kvtune.policies.study.random_compute import Sampled
-from kvtune.policies.study.sampling import Samples, Seed, ShuffledSlots, cheapness_by_depth
+from kvtune.policies.study.sampling import Samples, Seed, ShuffledSlots, inverse_cost_by_depth
 from kvtune.traces.tree import Floats
 
 _NEVER = 1e30  # finite, so that cost still orders the blocks that never return
@@ -29,18 +29,18 @@ class BeladyCompute(Sampled):
     def build(cls, setup: Setup, samples: Samples = 128, seed: Seed = 0) -> Self:
         trace = setup.trace
         room, parts = probation_parts(setup, 0.0)
-        parts += (ShuffledSlots.of(setup, room, samples, seed), cheapness_by_depth(setup))
+        parts += (ShuffledSlots.of(setup, room, samples, seed), inverse_cost_by_depth(setup))
         accesses_before = np.append(np.cumsum(trace.blocks) - trace.blocks, _NEVER)
         parts += (Future.of(trace), accesses_before, new_row(request=np.int64))
         return cls(*parts)
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.future.pass_request(now.request)
+        self.future.advance_past(now.request)
         self.arrived.request = now.request
 
-    def present(self) -> float:
+    def current_time(self) -> float:
         return float(self.accesses_before[self.arrived.request])
 
     def enter_main(self, slot: int, used_at: int) -> None:
         next_use = self.accesses_before[self.future.next_request[self.slots.run[slot]]]
-        self.shuffled.add(slot, next_use, self.cheapness[self.slots.depth_of(slot)])
+        self.shuffled.add(slot, next_use, self.inverse_cost[self.slots.depth_of(slot)])

@@ -17,12 +17,12 @@ from kvtune.policies.core.spans import Spans
 from kvtune.policies.study.groups import blocks_in_chunk
 from kvtune.policies.study.nodes import Nodes, node_parts
 from kvtune.policies.study.probation import Share
-from kvtune.policies.study.sampling import Samples, Seed, cheapness_by_depth
+from kvtune.policies.study.sampling import Samples, Seed, inverse_cost_by_depth
 from kvtune.traces.tree import Floats
 
 
 class PartialNode(Nodes):
-    cheapness: Floats  # by depth
+    inverse_cost: Floats  # by depth
     rng: Rng
     chunk_blocks: int
     samples: int
@@ -37,7 +37,7 @@ class PartialNode(Nodes):
         seed: Seed = 0,
     ) -> Self:
         parts = node_parts(setup, probation)
-        parts += (cheapness_by_depth(setup), Rng.of(seed))
+        parts += (inverse_cost_by_depth(setup), Rng.of(seed))
         parts += (blocks_in_chunk(setup, chunk_tokens), samples)
         return cls(*parts)
 
@@ -68,4 +68,4 @@ class PartialNode(Nodes):
         chunk_blocks = min(self.chunk_blocks, members.lengths[node])
         middle = self.slots.depth_of(members.newest(node)) + chunk_blocks // 2
         age = self.clock.accesses + 1 - self.groups.rows[node].used_at
-        return float(age * self.cheapness[middle])
+        return float(age * self.inverse_cost[middle])

@@ -21,13 +21,13 @@ from kvtune.traces.tree import Int64s
 Share = Annotated[float, Meta(ge=0, lt=1)]
 
 PROBATION, GHOSTS = range(2)
-IN_MAIN, UNPROVEN, PROVEN = range(3)
+IN_MAIN, NOT_YET_HIT, HIT_ON_PROBATION = range(3)
 
 
 class Probation(IdlePolicy):
     """A subclass orders the idle blocks of the main cache: all of them, if probation is off."""
 
-    standing: NDArray[np.uint8]
+    stage: NDArray[np.uint8]
     used_at: Int64s  # in block accesses; for blocks on probation
     main: Row
     has_probation: bool
@@ -51,28 +51,28 @@ class Probation(IdlePolicy):
 
     def on_insert(self, slot: int, now: Moment) -> None:
         if self.has_probation and not self.slots.is_ghost(slot):
-            self.standing[slot] = UNPROVEN
+            self.stage[slot] = NOT_YET_HIT
             self.queues.push(PROBATION, slot)
         else:
-            self.standing[slot] = IN_MAIN
+            self.stage[slot] = IN_MAIN
             self.main.held += 1
 
     def on_hit(self, slot: int, now: Moment) -> None:
-        if self.standing[slot] == UNPROVEN:
-            self.standing[slot] = PROVEN
+        if self.stage[slot] == NOT_YET_HIT:
+            self.stage[slot] = HIT_ON_PROBATION
 
     def on_idle(self, slot: int) -> None:
-        if self.standing[slot] == IN_MAIN:
+        if self.stage[slot] == IN_MAIN:
             self.enter_main(slot, self.clock.accesses)
         else:
             self.used_at[slot] = self.clock.accesses
 
     def on_pin(self, slot: int) -> None:
-        if self.standing[slot] == IN_MAIN:
+        if self.stage[slot] == IN_MAIN:
             self.leave_main(slot)
 
     def on_leave(self, slot: int) -> None:
-        if self.standing[slot] == IN_MAIN:
+        if self.stage[slot] == IN_MAIN:
             self.leave_main(slot)
             self.main.held -= 1
         else:
@@ -97,8 +97,8 @@ class Probation(IdlePolicy):
 
     def end_probation(self, slot: int, evicted: Spans) -> None:
         self.queues.unlink(slot)
-        if self.standing[slot] == PROVEN:
-            self.standing[slot] = IN_MAIN
+        if self.stage[slot] == HIT_ON_PROBATION:
+            self.stage[slot] = IN_MAIN
             self.main.held += 1
             self.enter_main(slot, self.used_at[slot])
         else:

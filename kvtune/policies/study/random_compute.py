@@ -12,16 +12,16 @@ from typing import Self
 from kvtune.policies.core.interface import Setup
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.study.probation import Probation, Share, probation_parts
-from kvtune.policies.study.sampling import Samples, Seed, ShuffledSlots, cheapness_by_depth
+from kvtune.policies.study.sampling import Samples, Seed, ShuffledSlots, inverse_cost_by_depth
 from kvtune.traces.tree import Floats
 
 
 class Sampled(Probation):
     shuffled: ShuffledSlots
-    cheapness: Floats  # by depth
+    inverse_cost: Floats  # by depth
 
-    def present(self) -> float:
-        """Return the time from which the shuffled's times are measured."""
+    def current_time(self) -> float:
+        """Return the time from which the times in `shuffled` are measured."""
         raise NotImplementedError
 
     def leave_main(self, slot: int) -> None:
@@ -29,7 +29,7 @@ class Sampled(Probation):
 
     def evict_from_main(self, blocks: int, evicted: Spans) -> None:
         if self.shuffled.size.slots:
-            self.evict_slot(self.shuffled.pick(self.present()), evicted)
+            self.evict_slot(self.shuffled.pick(self.current_time()), evicted)
 
 
 class RandomCompute(Sampled):
@@ -38,11 +38,11 @@ class RandomCompute(Sampled):
         cls, setup: Setup, samples: Samples = 128, probation: Share = 0.0, seed: Seed = 0
     ) -> Self:
         room, parts = probation_parts(setup, probation)
-        parts += (ShuffledSlots.of(setup, room, samples, seed), cheapness_by_depth(setup))
+        parts += (ShuffledSlots.of(setup, room, samples, seed), inverse_cost_by_depth(setup))
         return cls(*parts)
 
-    def present(self) -> float:
+    def current_time(self) -> float:
         return float(self.clock.accesses + 1)  # no age is zero, or cost would count for nothing
 
     def enter_main(self, slot: int, used_at: int) -> None:
-        self.shuffled.add(slot, float(used_at), self.cheapness[self.slots.depth_of(slot)])
+        self.shuffled.add(slot, float(used_at), self.inverse_cost[self.slots.depth_of(slot)])

@@ -16,7 +16,7 @@ Samples = Annotated[int, Meta(ge=1, le=_OFFSET_MASK + 1)]
 Seed = Annotated[int, Meta(ge=0)]
 
 
-def cheapness_by_depth(setup: Setup) -> Floats:
+def inverse_cost_by_depth(setup: Setup) -> Floats:
     """Return one over the cost of computing the block at each depth."""
     return 1 / np.diff(setup.prefix_cost)
 
@@ -26,7 +26,7 @@ class ShuffledSlots(Struct):
 
     slot_at: Int32s
     time_at: Floats
-    cheapness_at: Floats
+    inverse_cost_at: Floats
     place_of: Int32s  # by slot
     size: Row
     rng: Rng
@@ -35,16 +35,20 @@ class ShuffledSlots(Struct):
     @classmethod
     def of(cls, setup: Setup, slots: int, samples: int, seed: int) -> Self:
         kinds = (np.int32, np.float64, np.float64)
-        slot_at, time_at, cheapness_at = (new_array(setup.most_cached_blocks, k) for k in kinds)
+        slot_at, time_at, inverse_cost_at = (new_array(setup.most_cached_blocks, k) for k in kinds)
         place_of, size = new_array(slots, np.int32), new_row(slots=np.int64)
-        return cls(slot_at, time_at, cheapness_at, place_of, size, Rng.of(seed), samples)
+        return cls(slot_at, time_at, inverse_cost_at, place_of, size, Rng.of(seed), samples)
 
-    def add(self, slot: int, time: float, cheapness: float) -> None:
+    def add(self, slot: int, time: float, inverse_cost: float) -> None:
         place = self.rng.below(self.size.slots + 1)
         if place < self.size.slots:
             self.move(place, self.size.slots)
         self.size.slots += 1
-        self.slot_at[place], self.time_at[place], self.cheapness_at[place] = slot, time, cheapness
+        self.slot_at[place], self.time_at[place], self.inverse_cost_at[place] = (
+            slot,
+            time,
+            inverse_cost,
+        )
         self.place_of[slot] = place
 
     def discard(self, slot: int) -> None:
@@ -55,10 +59,10 @@ class ShuffledSlots(Struct):
         slot = self.slot_at[source]
         self.slot_at[target], self.place_of[slot] = slot, target
         self.time_at[target] = self.time_at[source]
-        self.cheapness_at[target] = self.cheapness_at[source]
+        self.inverse_cost_at[target] = self.inverse_cost_at[source]
 
     def pick(self, now: float) -> int:
-        """Return the sampled slot with the largest |now - time| x cheapness. There must be one."""
+        """Return the sampled slot with the largest |now - time| / cost. There must be one."""
         size = int(self.size.slots)
         start = self.rng.below(size)
         stop = start + min(self.samples, size)
@@ -73,9 +77,9 @@ class ShuffledSlots(Struct):
 
         Positive floats sort as their bits do, and a maximum of integers can be vectorized.
         """
-        times, cheapness = self.time_at[start:stop], self.cheapness_at[start:stop]
+        times, inverse_cost = self.time_at[start:stop], self.inverse_cost_at[start:stop]
         best = 0
         for offset in range(len(times)):
-            bits = np.float64(abs(now - times[offset]) * cheapness[offset]).view(np.int64)
+            bits = np.float64(abs(now - times[offset]) * inverse_cost[offset]).view(np.int64)
             best = max(best, int(bits) & ~_OFFSET_MASK | first_offset + offset)
         return best
