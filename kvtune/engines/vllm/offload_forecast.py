@@ -20,7 +20,7 @@ from kvtune.estimator.plugin_rules import (
     mean_token_cost,
 )
 from kvtune.native.jit import helper
-from kvtune.native.structs import Table, new_table
+from kvtune.native.structs import Row, Table, new_row, new_table
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.forecast.predictor import Knowledge, ReusePredictor
@@ -31,6 +31,7 @@ helper(mean_token_cost)
 
 class OffloadForecast(ScoredLeafPolicy):
     scores: Table  # by slot and kind: a part is scored once at each age
+    unfinished: Row  # the last slot that had a leaf scored before it finished
     rates: Reals
     doubling_tokens: float
 
@@ -40,19 +41,24 @@ class OffloadForecast(ScoredLeafPolicy):
             *scored_parts(setup),
             predictor=ReusePredictor.of(setup, seed=0, knowledge=_plugin_knowledge(setup)),
             scores=new_table(len(setup.trace) * KINDS, worth=np.float64, next_age=np.int8),
+            unfinished=new_row(scored_slot=np.int64),
             rates=np.zeros(AGES, np.float32),
             doubling_tokens=_doubling_tokens(setup),
         )
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.expire_latest_changes()  # the request before this one counts as finished now
+        slot = self.predictor.arrivals.latest()  # its request counts as finished now
+        if self.unfinished.scored_slot == slot:
+            self.expire_leaves_of(slot)
+        self.expire_left_behind()
         self.predictor.observe(now)
-        self.expire_leaves_of(self.predictor.arrivals.latest())
-        self.expire_leaves_of(self.predictor.arrivals.latest() - REMEMBERED_REQUESTS)
+        self.expire_leaves_of(slot + 1)
+        self.expire_leaves_of(slot + 1 - REMEMBERED_REQUESTS)
 
     def score(self, user: int, depth: int) -> tuple[float, float]:
         predictor, last_finished = self.predictor, self.predictor.arrivals.latest() - 1
         if user > last_finished:
+            self.unfinished.scored_slot = user
             return np.inf, np.inf
         if user <= last_finished + 1 - REMEMBERED_REQUESTS:
             return -np.inf, np.inf

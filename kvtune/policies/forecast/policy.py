@@ -57,7 +57,8 @@ class Forecast(ScoredLeafPolicy):
         if now.time_s > self.predictor.time_s():
             self.evict(self.held.blocks - self.idle_limit_blocks, now, evicted)
         self.predictor.observe(now)
-        self.expire_latest_changes()
+        self.expire_leaves_of(self.predictor.arrivals.latest())
+        self.expire_left_behind()
 
     def acquire(self, spans: Spans, now: Moment) -> int:
         missing = self.pin(spans)

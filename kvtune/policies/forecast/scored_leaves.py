@@ -41,10 +41,9 @@ class ScoredLeafPolicy(LeafPolicy):
                 extent = self.extents.rows[extent].deeper
             run = self.tree.parent[run]
 
-    def expire_latest_changes(self) -> None:
-        """Expire the leaves that the latest request has used, and those that it has left behind."""
+    def expire_left_behind(self) -> None:
+        """Expire the leaves of the prompts whose ends the latest request has left behind."""
         arrivals = self.predictor.arrivals
-        self.expire_leaves_of(arrivals.latest())
         for reuse in arrivals.reuses[: arrivals.count.reuses]:
             if self.predictor.left_at(reuse.previous) == arrivals.latest():
                 self.expire_leaves_of(reuse.previous)
