@@ -26,13 +26,15 @@ _RESCORED_PER_EVICTION = 16  # leaves, on average; up to this many, the scales a
 _ROUNDING = 1e-9  # costs that differ by less than this share are equal
 
 
-class Marconi(LeafPolicy, StampedPolicy):
-    stamps: Table  # a Struct inherits the fields of its first base only
+class Marconi(LeafPolicy):
+    stamps: Table  # these two as in StampedPolicy, since a Struct has one base
     releases: Row
     leaves: Heap
     block_cost: Floats  # by depth
     compute_weight: float
     scales: Row
+
+    release = StampedPolicy.release
 
     @classmethod
     def build(
@@ -59,7 +61,7 @@ class Marconi(LeafPolicy, StampedPolicy):
                 self.on_leaf(victim)
 
     def on_idle(self, extent: int, now: Moment) -> None:
-        self.stamp(extent, now)
+        self.stamps[extent].time_s, self.stamps[extent].serial = now.time_s, self.releases.made
         self.set_idle(extent, True)
 
     def on_cut(self, extent: int, rest: int) -> None:
