@@ -14,9 +14,9 @@ test: lint
 	$(BIN)/pytest -n auto
 
 # Every policy, the cache core, the fleet and the analysis, with each array index checked.
-# At these sizes, optimizing would take longer than it saves.
+# At these sizes, optimizing takes longer than it saves, though the drivers then can't be cached.
 test-bounds: $(VENV)/.installed-dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto \
+	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto -W "ignore:Cannot cache" \
 		tests/policies/test_every_policy.py tests/cache tests/analysis \
 		tests/sim/test_scheduler.py tests/sim/test_routing.py tests/sim/test_allocators.py
 
@@ -25,8 +25,7 @@ test-oldest-numba: $(OLDEST)
 	export PYTHONPATH=$(OLDEST) NUMBA_CACHE_DIR=$(OLDEST)/cache && \
 	$(BIN)/python -c 'import numba; assert numba.__version__ == "$(OLDEST_NUMBA)"' && \
 	$(BIN)/pytest -n auto --dist loadfile \
-		tests/native tests/policies/test_interface.py tests/cache/test_hierarchy.py \
-		tests/sim/test_scheduler.py
+		tests/native tests/policies/test_interface.py tests/sim/test_routing.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
