@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtune.advice.trials import TAIL_QUANTILE, Trial, Trials
+from kvtune.advice.trials import Trial, Trials
 from kvtune.cache.plan import Plan
 from kvtune.records.choices import Objective
 from kvtune.records.recommendation import Gain
 from kvtune.traces.tree import Floats, Int64s
 
 TUNING_SHARE = 0.6
+TAIL_QUANTILE = 0.99
 _STRETCHES = 20
 _FEWEST_STRETCHES = 5
 _RESAMPLES = 1000
@@ -26,7 +27,7 @@ _TAIL_SEARCHED = 10  # times the tail's own length; a resample's quantile lies w
 class Judge:
     def __init__(self, trials: Trials, objective: Objective) -> None:
         self.trials, self.objective = trials, objective
-        requests = len(trials.accounting.trace)
+        requests = len(trials[trials.base.plan].prefill_s)
         self.tuning_requests = max(round(TUNING_SHARE * requests), 1)
         stretches = min(requests - self.tuning_requests, _STRETCHES)
         self._draws: Int64s | None = None  # by resample: how often it has each stretch
@@ -70,8 +71,12 @@ class Judge:
 
 def _measure(trial: Trial, objective: Objective, requests: slice, draws: Int64s) -> Floats:
     """The objective's value in each resample."""
-    by_hits = objective is Objective.HIT_RATIO
-    values: NDArray[Any] = (trial.request_hit_tokens if by_hits else trial.request_time_s)[requests]
+    by_objective: dict[Objective, NDArray[Any]] = {
+        Objective.PREFILL_TIME: trial.prefill_s,
+        Objective.TAIL_TTFT: trial.ttft_s,
+        Objective.HIT_RATIO: trial.hit_tokens,
+    }
+    values = by_objective[objective][requests]
     if not len(values):
         return np.zeros(len(draws))
     stretch = np.arange(len(values)) * draws.shape[1] // len(values)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 from kvtune.records.baseline import Baseline
+from kvtune.records.choices import Objective
+from kvtune.records.media import Medium
 from kvtune.records.recommendation import Gate, Recommendation
 
 DEFAULT_MAX_REGRESSION = 0.01
 
 _ROUNDING = 1e-12  # a value that is exactly at its limit passes
-_OBJECTIVES = {"prefill-time": "prefill time", "tail-ttft": "tail TTFT", "hit-ratio": "hit ratio"}
-_SETUP = ("model", "kv_dtype", "gpu", "tp", "engine", "hbm_blocks", "dram_blocks", "ssd_blocks")
+_SETUP = ("model", "kv_dtype", "gpu", "tp", "engine", *(f"{tier}_blocks" for tier in Medium))
 _ASSUMPTIONS = (
     "block_tokens",
+    "replicas",
     "hit_rule",
     "objective",
     "utilization",
@@ -54,7 +56,7 @@ def _regret_gate(report: Recommendation, limit: float) -> Gate:
     regret = report.regret_ratio
     judged = "the running configuration" if report.running else "the engine's default"
     message = (
-        f"The recommendation gains {regret:.2%} in {_OBJECTIVES[report.settings['objective']]} "
+        f"The recommendation gains {regret:.2%} in {Objective(report.settings['objective']).words} "
         f"over {judged}; the maximum is {limit:.2%}."
     )
     return Gate("max_regret", regret <= limit + _ROUNDING, regret, limit, message)
@@ -64,8 +66,8 @@ def _baseline_gates(report: Recommendation, baseline: Baseline, limit: float) ->
     """Each report stands for its running configuration, or else for its recommendation."""
     judged = "running" if report.running else "recommended"
     new, old = report.running or report.recommended, baseline.running or baseline.recommended
-    new_us = 1e6 * new.prefill_time_s / report.trace.input_tokens
-    old_us = 1e6 * old.prefill_time_s / baseline.trace.input_tokens
+    new_us = 1e6 * new.prefill_time_s / new.input_tokens
+    old_us = 1e6 * old.prefill_time_s / (old.input_tokens or baseline.trace.input_tokens)
     differences = _differences(report, baseline)
 
     def gate(name: str, loss: float, figures: str) -> Gate:

@@ -46,10 +46,9 @@ class Principles:
             return ()
         return ("forecast", "marconi", *(_WITH_HOLES if self.hit_rule is HitRule.ANY else ()))
 
-    def candidates(self, written_blocks: int) -> tuple[str, ...]:
-        """For a tier into which LRU writes that much."""
-        crowded = self.crowding(written_blocks) >= CROWDING_RATIO
-        return (*_ALWAYS, *(QUICK_DEMOTION if crowded else ()), *self.compute_aware)
+    def candidates(self, crowding: float) -> tuple[str, ...]:
+        demoting = QUICK_DEMOTION if crowding >= CROWDING_RATIO else ()
+        return (*_ALWAYS, *demoting, *self.compute_aware)
 
     @cached_property
     def _one_off_blocks(self) -> int:

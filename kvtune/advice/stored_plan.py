@@ -1,11 +1,13 @@
-"""Turn a stored recommendation, which may have been edited, back into plans and a cost model."""
+"""Turn a stored recommendation, which may have been edited, back into a fleet."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 
 import msgspec
 
-from kvtune.advice.load import traffic_of_one_replica
-from kvtune.cache.plan import TIER_ORDER, Plan, TierSpec
+from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.cache.plan import Plan, TierSpec
+from kvtune.engines.engine import Batching
 from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
@@ -13,56 +15,90 @@ from kvtune.models.gpus import load_gpu
 from kvtune.models.model import Model
 from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
-from kvtune.records.choices import Placement
-from kvtune.records.recommendation import PlanResult, Recommendation, TierResult
-from kvtune.traces.trace import Trace
+from kvtune.records.choices import Placement, RouterName
+from kvtune.records.media import Medium
+from kvtune.records.recommendation import PlannedSettings, Recommendation, TierResult
+from kvtune.units import Size, format_bytes
 
 _MOST_BLOCKS = 2**60  # three tiers' sum must fit in an int64
 
 
-class _ReplicaSettings(msgspec.Struct):
-    model: str
-    gpu: str
-    tp: int
-    kv_dtype: str
-    model_source: str | None = None
-
-
-def plan_of(result: PlanResult) -> Plan:
-    return _plan(result.tiers)
-
-
-def recommended_plan(report: Recommendation) -> Plan:
-    """Read the top-level `tiers`, which is where a user would edit a policy."""
-    return _plan(report.tiers)
-
-
-def planned_traffic(trace: Trace, report: Recommendation, cost: CostModel) -> Trace:
-    """The part of a fleet's trace that the report is about."""
-    load = report.load
-    if load is None or load.replicas <= 1:
-        return trace
-    capacities = plan_of(report.default).capacities_blocks
-    return traffic_of_one_replica(trace, cost, capacities, load.replicas, load.router).trace
-
-
-def cost_model_of(report: Recommendation, model: str | None = None) -> CostModel:
-    """Rebuild the report's cost model. `model` stands in for a source that has moved."""
+def planned_fleet(
+    report: Recommendation,
+    model: str | None = None,
+    gpu: str | None = None,
+    tp: int | None = None,
+    kv_dtype: str | None = None,
+) -> FleetSpec:
+    """The plan's fleet, on other hardware if any is given. Its memory then keeps its bytes."""
     try:
-        stored = msgspec.convert(report.settings, _ReplicaSettings)
+        stored = msgspec.convert(report.settings, PlannedSettings)
     except msgspec.ValidationError as error:
         raise InputError(f"the plan's settings are broken: {error}. Run recommend again.") from None
-    if report.model is None:
-        raise InputError("the plan names no model. Run recommend again.")
     loaded = _reloaded(stored.model_source or stored.model) if model is None else load_model(model)
-    replica = Replica(loaded, load_gpu(stored.gpu), stored.tp, stored.kv_dtype)
-    if replica.kv_bytes_per_token != report.model.kv_bytes_per_token:
+    replica = Replica(
+        loaded, load_gpu(gpu or stored.gpu), tp or stored.tp, kv_dtype or stored.kv_dtype
+    )
+    is_same_model = bool(
+        report.model
+        and report.model.kv_bytes_per_token == loaded.kv_bytes_per_token(stored.kv_dtype, stored.tp)
+        and (model is None or stored.active_weights == loaded.active_weights)
+    )
+    if model is None and not is_same_model:
         raise InputError(
-            f"{loaded.name} takes {replica.kv_bytes_per_token:,} KV bytes a token, but the plan "
-            f"was made for {report.model.name}, at {report.model.kv_bytes_per_token:,}. "
-            "Give that model with --model, or run recommend again."
+            f"{loaded.name} is no longer the model that the plan was made for: its KV bytes a "
+            "token differ. Give that model with --model, or run recommend again."
         )
-    return CostModel.from_settings(replica, report.settings)
+    plan, hardware = plan_of(report.tiers), (replica.gpu.name, replica.tp, replica.kv_dtype)
+    if is_same_model and hardware == (stored.gpu, stored.tp, stored.kv_dtype):
+        cost = CostModel.from_settings(replica, report.settings)
+        tokens = {
+            n: blocks * report.trace.block_tokens for n, blocks in plan.capacities_blocks.items()
+        }
+        sizes = {name: Size(count, "tokens", f"{count}tokens") for name, count in tokens.items()}
+    else:
+        cost = _with_planned_rates(replica, stored)
+        sizes = {
+            t.tier: Size(t.capacity_bytes, "bytes", format_bytes(t.capacity_bytes))
+            for t in report.tiers
+        }
+        if any(warning.code == "hbm_estimated" for warning in report.warnings):
+            del sizes[Medium.HBM]
+    batching = {field.name: getattr(stored, field.name) for field in fields(Batching)}
+    return FleetSpec(
+        cost=cost,
+        sizes=sizes,
+        policies=plan.by_name,
+        batching={key: value for key, value in batching.items() if value is not None},
+        engine=stored.engine,
+        page_tokens=stored.page_tokens,
+        replicas=stored.replicas,
+        router=stored.router or (report.load.router if report.load else RouterName.PREFIX),
+    )
+
+
+def plan_of(tiers: Sequence[TierResult]) -> Plan:
+    names, known = tuple(tier.tier for tier in tiers), list(Medium)
+    for name in set(names).difference(known):
+        raise InputError(f"the plan has an {unknown_name('tier', name, known)}")
+    if list(names) != [name for name in known if name in names or name == Medium.HBM]:
+        raise InputError(
+            f"the plan's tiers are {', '.join(names) or 'missing'}. "
+            "List hbm, then dram and ssd if there are any, once each."
+        )
+    return Plan(names, tuple(map(_tier_spec, tiers)))
+
+
+def _with_planned_rates(replica: Replica, stored: PlannedSettings) -> CostModel:
+    """What a user stated of GPUs and links carries over. What was measured on others doesn't."""
+    cost = CostModel.for_replica(replica)
+    if stored.calibration_device is not None:
+        return cost
+    return cost.overridden(
+        utilization=stored.utilization,
+        host_bytes_per_s=stored.dram_load_bytes_per_s / stored.tp,
+        ssd_bytes_per_s=stored.ssd_load_bytes_per_s,
+    )
 
 
 def _reloaded(source: str) -> Model:
@@ -74,19 +110,6 @@ def _reloaded(source: str) -> Model:
         ) from None
 
 
-def _plan(tiers: Sequence[TierResult]) -> Plan:
-    names = tuple(tier.tier for tier in tiers)
-    for name in names:
-        if name not in TIER_ORDER:
-            raise InputError(f"the plan has an {unknown_name('tier', name, TIER_ORDER)}")
-    if names != tuple(name for name in TIER_ORDER if name in names or name == "hbm"):
-        raise InputError(
-            f"the plan's tiers are {', '.join(names) or 'missing'}. "
-            "List hbm, then dram and ssd if there are any, once each."
-        )
-    return Plan(names, tuple(map(_tier_spec, tiers)))
-
-
 def _tier_spec(tier: TierResult) -> TierSpec:
     place = f"the plan's {tier.tier} tier"
     if not 1 <= tier.capacity_blocks <= _MOST_BLOCKS:
@@ -94,7 +117,7 @@ def _tier_spec(tier: TierResult) -> TierSpec:
             f"{place} can't hold {tier.capacity_blocks:,} blocks. "
             "Set capacity_blocks to its real size, at least 1."
         )
-    if tier.tier == "hbm" and tier.placement is Placement.EXCLUSIVE:
+    if tier.tier == Medium.HBM and tier.placement is Placement.EXCLUSIVE:
         raise InputError(f"{place} has no tier above it to be exclusive of. Set placement to null.")
     try:
         policy = PolicySpec.parse(tier.policy)

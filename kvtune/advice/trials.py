@@ -1,60 +1,100 @@
-"""What each plan would cost on a trace."""
+"""What each plan would do on a trace, by one way of finding out."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kvtune.analysis.accounting import Accounting, share
+from kvtune.analysis.accounting import share
+from kvtune.cache.hierarchy import Ledger
 from kvtune.cache.plan import Plan
-from kvtune.models.cost import CostModel
-from kvtune.records.choices import HitRule
-from kvtune.records.recommendation import PlanResult, TierResult
-from kvtune.sim.replay import Outcome, Replayer
-from kvtune.sim.sweep import Sweeper
-from kvtune.traces.tree import Floats, Int64s
-
-TAIL_QUANTILE = 0.99
+from kvtune.records.recommendation import Load, PlanResult, TierResult
+from kvtune.sim.deployment import Deployment
+from kvtune.sim.fleet_run import percentile
+from kvtune.sim.sweep import Runner, Sweeper
+from kvtune.traces.tree import Floats, Int32s, Int64s
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The arrays are by request. Only a run of the fleet has routes and a load."""
+
     result: PlanResult
-    request_time_s: Floats
-    request_hit_tokens: Int64s
+    prefill_s: Floats
+    ttft_s: Floats
+    hit_tokens: Int32s
+    replica: Int32s | None = None
+    load: Load | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    """What a whole fleet did."""
+
+    ledger: Ledger
+    ledger_block_tokens: int
+    filled: Sequence[bool]  # by tier
+    hit_tokens: Int64s  # by tier
+    load_s: Sequence[float]  # by tier
+    input_tokens: int
+    compute_saved_ratio: float
+    prefill_s: float
+    gpu_s: float
+
+    def per_replica(self, deployment: Deployment, block_tokens: int, ttft_s: Floats) -> PlanResult:
+        count, tiers = deployment.replicas, []
+        for level, (name, spec) in enumerate(deployment.plan.by_name.items()):
+            token_bytes = deployment.cost.replica.bytes_per_token_in(name)
+            written_blocks = int(self.ledger.written_blocks[level].sum(dtype=np.int64))
+            tier = TierResult(
+                tier=name,
+                policy=spec.policy.text,
+                placement=spec.placement if level else None,
+                capacity_blocks=spec.capacity_blocks,
+                capacity_bytes=spec.capacity_blocks * block_tokens * token_bytes,
+                hit_tokens=round(int(self.hit_tokens[level]) / count),
+                written_bytes=written_blocks * self.ledger_block_tokens * token_bytes // count,
+                waited_demotions=round(np.count_nonzero(self.ledger.waited_blocks[level]) / count),
+                load_time_s=self.load_s[level] / count,
+                filled=self.filled[level],
+            )
+            tiers.append(tier)
+        return PlanResult(
+            tiers=tiers,
+            input_tokens=round(self.input_tokens / count),
+            token_hit_ratio=share(self.hit_tokens.sum(), self.input_tokens),
+            compute_saved_ratio=self.compute_saved_ratio,
+            prefill_time_s=self.prefill_s / count,
+            gpu_time_s=self.gpu_s / count,
+            ttft_mean_s=float(ttft_s.mean()),
+            ttft_p50_s=percentile(ttft_s, 0.5),
+            ttft_p90_s=percentile(ttft_s, 0.9),
+            ttft_p99_s=percentile(ttft_s, 0.99),
+        )
 
 
 class Trials:
-    """Replays each plan once and prices it."""
+    """Runs each plan once, on the `base` deployment, and each other deployment once."""
 
-    def __init__(
-        self,
-        accounting: Accounting,
-        cost: CostModel,
-        hit_rule: HitRule,
-        sweeper: Sweeper,
-        ends_before: Int64s | None = None,
-    ) -> None:
-        self.accounting = accounting
-        self.cost = cost
-        self.simulation = Replayer(accounting.trace, accounting.prefix_cost, hit_rule, ends_before)
-        self._sweeper = sweeper
-        self.done: dict[Plan, Trial] = {}
+    def __init__(self, runner: Runner[Deployment, Trial], base: Deployment, sweeper: Sweeper):
+        self.runner, self.base, self._sweeper = runner, base, sweeper
+        self.done: dict[Plan | Deployment, Trial] = {}
 
-    def run(self, plans: Iterable[Plan]) -> None:
-        """Replay several plans side by side, ahead of asking for them."""
-        new = [plan for plan in dict.fromkeys(plans) if plan not in self.done]
-        outcomes = self._sweeper.run(self.simulation, [plan.tiers for plan in new])
-        for plan, outcome in zip(new, outcomes, strict=True):
-            self.done[plan] = self._price(plan, outcome)
+    def run(self, wanted: Iterable[Plan | Deployment]) -> None:
+        """Run several side by side, ahead of asking for them."""
+        new = [each for each in dict.fromkeys(wanted) if each not in self.done]
+        deployments = [replace(self.base, plan=n) if isinstance(n, Plan) else n for n in new]
+        self.done |= zip(new, self._sweeper.run(self.runner, deployments), strict=True)
 
-    def __getitem__(self, plan: Plan) -> Trial:
-        if plan not in self.done:
-            self.run([plan])
-        return self.done[plan]
+    def __getitem__(self, wanted: Plan | Deployment) -> Trial:
+        if wanted not in self.done:
+            self.run([wanted])
+        return self.done[wanted]
 
-    def block_bytes(self, tier: str) -> int:
-        return self.accounting.trace.block_tokens * self.cost.replica.bytes_per_token_in(tier)
+    def results_beside(self, plan: Plan) -> list[PlanResult]:
+        """Of the other plans so far, by prefill time."""
+        others = (t for other, t in self.done.items() if isinstance(other, Plan) and other != plan)
+        return sorted((trial.result for trial in others), key=lambda each: each.prefill_time_s)
 
     def time_s(self, plan: Plan) -> float:
         return self[plan].result.prefill_time_s
@@ -63,37 +103,8 @@ class Trials:
         """The share of the prefill time of `over` that `plan` saves."""
         return share(self.time_s(over) - self.time_s(plan), self.time_s(over))
 
-    def _price(self, plan: Plan, outcome: Outcome) -> Trial:
-        trace, ledger = self.accounting.trace, outcome.ledger
-        hit_tokens = ledger.hit_blocks.astype(np.int64) * trace.block_tokens
-        compute_s = self.cost.compute_time_s(
-            trace.input_tokens - hit_tokens.sum(axis=0),
-            self.accounting.prompt_cost - ledger.saved_cost,
-            ledger.holes,
-        )
-        load_s = [self.cost.load_time_s(*tier) for tier in zip(plan.names, hit_tokens, strict=True)]
-        request_time_s = compute_s + np.sum(load_s, axis=0)
-        written_blocks = ledger.written_blocks.sum(axis=1, dtype=np.int64)
-        tiers = [
-            TierResult(
-                tier=name,
-                policy=spec.policy.text,
-                placement=spec.placement if level else None,
-                capacity_blocks=spec.capacity_blocks,
-                capacity_bytes=spec.capacity_blocks * self.block_bytes(name),
-                hit_tokens=int(hit_tokens[level].sum()),
-                written_bytes=int(written_blocks[level]) * self.block_bytes(name),
-                waited_demotions=int(np.count_nonzero(ledger.waited_blocks[level])),
-                load_time_s=float(load_s[level].sum()),
-                filled=outcome.filled[level],
-            )
-            for level, (name, spec) in enumerate(zip(plan.names, plan.tiers, strict=True))
-        ]
-        result = PlanResult(
-            tiers=tiers,
-            token_hit_ratio=share(hit_tokens.sum(), trace.input_tokens.sum()),
-            compute_saved_ratio=share(ledger.saved_cost.sum(), self.accounting.prompt_cost.sum()),
-            prefill_time_s=float(request_time_s.sum()),
-            ttft_p99_s=float(np.quantile(request_time_s, TAIL_QUANTILE, method="inverted_cdf")),
-        )
-        return Trial(result, request_time_s, hit_tokens.sum(axis=0))
+    def answers_sooner(self, plan: Plan, than: Plan, min_gain: float) -> bool:
+        """Loads overlap computing, so under load a tier can help although it is slow."""
+        ours, theirs = self[plan].result, self[than].result
+        pairs = (ours.ttft_mean_s, theirs.ttft_mean_s), (ours.ttft_p90_s, theirs.ttft_p90_s)
+        return any(our_s < (1 - min_gain) * their_s for our_s, their_s in pairs)

@@ -30,8 +30,8 @@ class Accounting:
         """The cost of each request with no cache."""
         return self._cost_of(self.trace.input_tokens)
 
-    def blocks_in(self, size: Size, tier: str = "hbm") -> int:
-        kv_bytes_per_token = self.replica.bytes_per_token_in(tier) if self.replica else None
+    def blocks_in(self, size: Size) -> int:
+        kv_bytes_per_token = self.replica.kv_bytes_per_token if self.replica else None
         return size.to_blocks(self.trace.block_tokens, kv_bytes_per_token)
 
     def bytes_in(self, blocks: float) -> int | None:

@@ -2,6 +2,23 @@
 
 from kvtune.analysis.accounting import Accounting
 from kvtune.records.common import ModelSummary, Notice, Settings
+from kvtune.traces.trace import Trace
+
+_SYNTHETIC = Notice("synthetic_trace", "This trace is synthetic: don't size hardware on it.")
+_NO_REUSE = Notice(
+    "no_reuse_simulated",
+    "With no block ids, what is simulated is a server that gets no cache hits.",
+)
+_OUTPUT_NEVER_HIT = Notice(
+    "output_never_hit",
+    "Generated tokens take memory, but no later request hits them. "
+    "--count-generated lets the next turn do so.",
+)
+_PROMPTS_ONLY = Notice(
+    "prompts_only",
+    "Only prompts are replayed. An engine also keeps generated tokens, which take room and may be "
+    "hit by the next turn, so reuse is somewhat understated. --count-generated replays them too.",
+)
 
 
 def base_settings(accounting: Accounting) -> Settings:
@@ -12,21 +29,19 @@ def base_settings(accounting: Accounting) -> Settings:
 
 
 def base_warnings(accounting: Accounting) -> list[Notice]:
-    trace, replica = accounting.trace, accounting.replica
-    warnings = [*trace.origin.warnings, *(replica.warnings() if replica else ())]
+    replica = accounting.replica
+    return [*trace_warnings(accounting.trace), *(replica.warnings() if replica else ())]
+
+
+def trace_warnings(trace: Trace, is_scheduled: bool = False) -> list[Notice]:
+    """Under a scheduler, generated tokens take memory whether or not the trace counts them."""
+    warnings = list(trace.origin.warnings)
     if trace.origin.synthetic:
-        warnings.append(
-            Notice("synthetic_trace", "This trace is synthetic: don't size hardware on it.")
-        )
-    if trace.output_tokens.any() and not trace.keeps_output:
-        warnings.append(
-            Notice(
-                "prompts_only",
-                "Only prompts are replayed. An engine also keeps generated tokens, which take "
-                "room and may be hit by the next turn, so reuse is somewhat understated. "
-                "--count-generated replays them too.",
-            )
-        )
+        warnings.append(_SYNTHETIC)
+    if is_scheduled and not trace.origin.has_ids:
+        warnings.append(_NO_REUSE)
+    elif trace.output_tokens.any() and not trace.keeps_output:
+        warnings.append(_OUTPUT_NEVER_HIT if is_scheduled else _PROMPTS_ONLY)
     return warnings
 
 

@@ -1,4 +1,4 @@
-"""One tier of a hierarchy: a cache, and what moved in and out of it for the last request."""
+"""One tier of a hierarchy: a cache, its link, and what last moved in and out of it."""
 
 from typing import Any, Self
 
@@ -16,32 +16,35 @@ class Tier(Struct):
     cache: Cache
     is_exclusive: bool
     rules: BlockRules
+    link: Row  # to the top tier: the time a block takes, when it is next free, and its busy time
     served: Spans  # the request's hits here
     offered: Spans
     admitted: Spans
     evicted: Spans
-    removed: Spans  # left for another tier without being evicted
+    promoted: Spans  # left for a tier above
+    truncated: Spans  # left as the tail of a request that is too large
     scratch: Spans
     head: Spans  # what the request may hit of `offered`
-    load: Row  # for the next `store`: blocks that others' outputs take, and whether its pins stay
 
     @classmethod
     def of(cls, cache: Cache, is_exclusive: bool, rules: BlockRules, most_spans: int) -> Self:
-        lists = [Spans.with_room(most_spans) for _ in range(7)]
-        fields: tuple[Any, ...] = (*lists, new_row(output_blocks=np.int64, stays=np.bool_))
-        return cls(cache, is_exclusive, rules, *fields)
+        link = new_row(block_s=np.float64, free_s=np.float64, busy_s=np.float64)
+        lists: list[Any] = [Spans.with_room(most_spans) for _ in range(8)]
+        return cls(cache, is_exclusive, rules, link, *lists)
 
     def clear_moves(self) -> None:
         self.offered.clear()
         self.admitted.clear()
         self.evicted.clear()
-        self.removed.clear()
+        self.promoted.clear()
+        self.truncated.clear()
 
     def limit_hit(self, tokens: int) -> None:
         """Cut `served` to what the engine can use for a prompt of `tokens`."""
         if self.served.size.spans:
             last = self.served.rows[self.served.size.spans - 1]
-            self.served.keep_above(self.rules.hit_end(last.depth + last.hi - last.lo, tokens))
+            end = min(last.depth + last.hi - last.lo, tokens // self.rules.block_tokens)
+            self.served.keep_above(self.rules.hit_end(end, tokens))
 
     def take_offer(self, prompt: Spans) -> None:
         """Set `offered` to the part of a prompt that the engine shows this tier."""
@@ -56,7 +59,7 @@ class Tier(Struct):
         if offered.size.blocks > cache.capacity_blocks:
             self.scratch.clear()
             self.scratch.add_slice(offered, cache.capacity_blocks, offered.size.blocks)
-            cache.remove(self.scratch, self.removed)
+            cache.remove(self.scratch, self.truncated)
             self.scratch.clear()
             self.scratch.add_slice(offered, 0, cache.capacity_blocks)
             offered = self.scratch
@@ -64,13 +67,15 @@ class Tier(Struct):
         recomputed = blocks - rules.hit_end(blocks, tokens) if rules.runs_requests else 0
         if recomputed:
             _hold_head(self, offered, recomputed, now)
-        anonymous = rules.partial_slots(tokens) + self.load.output_blocks
-        cache.make_room(cache.acquire(offered, now) + anonymous, now, self.evicted)
-        cache.admit(offered, now, self.admitted)
+        self.pin(offered, rules.partial_slots(tokens), now)
         if recomputed:
             cache.release(self.head, now)
-        if not self.load.stays:
-            cache.release(offered, now)
+        cache.release(offered, now)
+
+    def pin(self, spans: Spans, anonymous_blocks: int, now: Moment) -> None:
+        """Cache and pin `spans`, beside the slots of blocks that nobody can find yet."""
+        self.cache.make_room(self.cache.acquire(spans, now) + anonymous_blocks, now, self.evicted)
+        self.cache.admit(spans, now, self.admitted)
 
     def pass_down(self, offered: Spans, below: Spans) -> None:
         """List what an exclusive tier below gets: what this one didn't take, then its victims."""

@@ -1,14 +1,19 @@
 """The options that describe a deployment: model, GPUs, tiers and replicas."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kvtune.commands.options import FileUse, Options, option, share
 from kvtune.commands.parsing import parsed, parsed_document, parsed_if_given
 from kvtune.errors import InputError
 from kvtune.records.calibration import Calibration
-from kvtune.units import Size, parse_bytes_per_s, parse_size
+from kvtune.records.choices import EngineName
+from kvtune.records.media import Medium
+from kvtune.records.recommendation import MOST_REPLICAS, Recommendation
+from kvtune.units import parse_bytes_per_s, parse_size
 
 if TYPE_CHECKING:
+    from kvtune.advice.fleet_spec import FleetSpec
     from kvtune.models.cost import CostModel
     from kvtune.models.replica import Replica
 
@@ -57,24 +62,46 @@ class ServerOptions(ModelOptions, section=_SECTION):
     hbm: str | None = option("SIZE", f"KV cache per replica: {SIZE_FORMS}.", usual="estimated")
     dram: str | None = option("SIZE", "Host memory per replica, like 512GiB.")
     ssd: str | None = option("SIZE", "Disk per replica, like 4TiB.")
-    replicas: int | None = option("N", "That share the traffic.", usual=1, at_least=1, at_most=1024)
+    replicas: int | None = option(
+        "N", "That share the traffic.", usual=1, at_least=1, at_most=MOST_REPLICAS
+    )
+    engine: EngineName | None = option(
+        "", "Whose policies and flags; any lifts all limits.", usual=EngineName.VLLM
+    )
     utilization: float | None = share("Of peak FLOP/s in prefill.", usual=0.5, at_least=0.001)
     host_bandwidth: str | None = option("RATE", "DRAM to each GPU.", usual="40GB/s")
     ssd_bandwidth: str | None = option("RATE", "SSD to a replica.", usual="6GB/s")
     calibration: str | None = CALIBRATION
 
-    def sizes(self) -> dict[str, Size]:
-        texts = {"hbm": self.hbm, "dram": self.dram, "ssd": self.ssd}
-        return {tier: parsed(f"--{tier}", text, parse_size) for tier, text in texts.items() if text}
-
-    def cost_model(self) -> "CostModel":
+    def fleet(self, plan: Recommendation | None = None, **chosen: Any) -> "FleetSpec":
+        """The plan's fleet, or else a default one, with all that was given in its place."""
+        from kvtune.advice.fleet_spec import FleetSpec
+        from kvtune.advice.stored_plan import planned_fleet
         from kvtune.models.cost import CostModel
 
-        if not (replica := self.model and self.replica(self.gpu or DEFAULT_GPU)):
+        if plan:
+            kv_dtype = self.kv_dtype and self.kv_dtype.lower()
+            fleet = planned_fleet(plan, self.model, self.gpu, self.tp, kv_dtype)
+        elif replica := self.model and self.replica(self.gpu or DEFAULT_GPU):
+            fleet = FleetSpec(cost=CostModel.for_replica(replica))
+        else:
             raise InputError("no model is named. Add --model, or --plan.")
-        return self.with_rates(CostModel.for_replica(replica))
+        sizes = {
+            tier.value: parsed(f"--{tier}", text, parse_size)
+            for tier in Medium
+            if (text := getattr(self, tier))
+        }
+        chosen |= {"engine": self.engine, "replicas": self.replicas}
+        return replace(
+            fleet,
+            cost=self._with_rates(fleet.cost),
+            sizes={**fleet.sizes, **sizes},
+            policies=fleet.policies if self.engine in (None, fleet.engine) else {},
+            batching={**fleet.batching, **chosen.pop("batching", {})},
+            **{name: value for name, value in chosen.items() if value is not None},
+        )
 
-    def with_rates(self, cost: "CostModel") -> "CostModel":
+    def _with_rates(self, cost: "CostModel") -> "CostModel":
         host = parsed_if_given("--host-bandwidth", self.host_bandwidth, parse_bytes_per_s)
         ssd = parsed_if_given("--ssd-bandwidth", self.ssd_bandwidth, parse_bytes_per_s)
         if self.calibration is not None:

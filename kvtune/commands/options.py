@@ -171,3 +171,8 @@ class Options:
             if declared.required and given.get(name, ()) == ():
                 raise InputError(f"{declared.flag} is missing. {declared.help}")
         return cls(**given, **other_fields)
+
+    def given(self) -> dict[str, Any]:
+        """The options that aren't left at their defaults."""
+        values = {name: getattr(self, name) for name in self.DECLARED}
+        return {name: each for name, each in values.items() if each != self.DECLARED[name].default}

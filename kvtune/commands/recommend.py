@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import msgspec
+
 from kvtune.commands.goals import GateOptions, SizingOptions
 from kvtune.commands.hardware import MODEL, ServerOptions
 from kvtune.commands.options import Texts, option, share, switch
@@ -8,7 +10,7 @@ from kvtune.commands.progress import SILENT, Progress
 from kvtune.commands.replay import HIT_RULE
 from kvtune.commands.source import TraceSource
 from kvtune.commands.sweep import SweepOptions
-from kvtune.records.choices import EngineName, HitRule, Objective, RouterName
+from kvtune.records.choices import HitRule, Objective, RouterName
 from kvtune.records.recommendation import Recommendation
 
 
@@ -18,9 +20,6 @@ class RecommendOptions(
     LEADING = "model gpu tp replicas hbm dram ssd engine details json"
 
     model: str = replace(MODEL, required=True)
-    engine: EngineName = option(
-        "", "Search only what it can be told to do; any lifts all limits.", default=EngineName.VLLM
-    )
     objective: Objective = option("", "What to improve.", default=Objective.PREFILL_TIME)
     min_gain: float = share("Of the objective, that a change must surely gain.", default=0.01)
     running: Texts = option("TIER=POLICY", "What a tier runs now.", usual="the engine's default")
@@ -42,21 +41,17 @@ def recommend(
     from kvtune.advice.recommend import LATE_POLICIES, recommend
 
     question = Question(
-        options.sizes(),
-        options.engine,
+        options.fleet(router=options.router),
         options.objective,
         options.hit_rule,
-        options.min_gain,
         parsed_pairs("--running", options.running, "tier", "dram=vllm-offload-arc"),
         options.goals(options.min_gain),
         options.limits(),
-        options.replicas or 1,
-        options.router or RouterName.PREFIX,
         options.ignore_load,
     )
-    cost = options.cost_model()
     trace = source.load(progress)
     with options.sweeper(progress, compile_ahead=LATE_POLICIES) as sweeper:
-        advice = recommend(trace, cost, question, sweeper)
+        advice = recommend(trace, question, sweeper)
     advice.warnings += options.gate_warnings()
+    advice.reading = msgspec.to_builtins(source.reading.given())
     return advice

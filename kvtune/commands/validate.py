@@ -5,9 +5,10 @@ from kvtune.commands.extras import require_extra
 from kvtune.commands.hardware import CALIBRATION
 from kvtune.commands.options import FileUse, Options, option, share
 from kvtune.commands.parsing import parsed_document
+from kvtune.commands.plan import PLAN, other_trace_message, planned_trace
 from kvtune.commands.progress import SILENT, Progress
-from kvtune.commands.simulate import PLAN
 from kvtune.commands.source import TraceSource
+from kvtune.errors import InputError
 from kvtune.files import atomic_output
 from kvtune.gpu import options as gpu
 from kvtune.gpu.options import ClockKind, Device
@@ -29,7 +30,7 @@ class ValidateOptions(Options):
     repeats: int = option("N", "Timed passes of each arm.", at_least=2, default=3)
     layers: int | None = option("N", "Layers that really run.", usual=2, at_least=1)
     ssd_folder: str = option("DIR", "Where the SSD tier's temporary file goes.", default=".")
-    model: str | None = option("M", "The plan's model, if it has moved.", file=FileUse.INPUT)
+    model: str | None = option("M", "In place of the plan's.", file=FileUse.INPUT)
     calibration: str | None = CALIBRATION
     write_calibration: str | None = option(
         "FILE", "Write the measured rates, for --calibration.", file=FileUse.OUTPUT
@@ -44,7 +45,7 @@ def validate(
     kvtune recommend trace.jsonl --model llama-3.1-8b --json > plan.json
     kvtune validate trace.jsonl --plan plan.json
     """
-    from kvtune.advice.stored_plan import cost_model_of, planned_traffic
+    from kvtune.advice.stored_plan import planned_fleet
     from kvtune.reports.json_document import to_json
 
     measuring = gpu.ValidateOptions(
@@ -57,17 +58,20 @@ def validate(
         Path(options.ssd_folder),
     )
     plan = parsed_document("--plan", options.plan, Recommendation)
-    cost = planned_cost = cost_model_of(plan, options.model)
+    fleet = planned_fleet(plan, options.model)
+    cost = fleet.cost
     if options.calibration is not None:
         cost = cost.calibrated(parsed_document("--calibration", options.calibration, Calibration))
     on_gpu = options.device is Device.CUDA
     require_extra("validate", "gpu", ("torch", "triton") if on_gpu else ("torch",))
     from kvtune.gpu.validate import validate
 
-    trace = source.load(progress)
+    trace = planned_trace(source, plan, progress)
+    if message := other_trace_message(trace, plan):
+        raise InputError(f"{message} Give the same files, or run recommend on this trace.")
+    deployment = fleet.deploy(trace).deployment
     with progress.noting_compiles(), progress.bar("Validating") as bar:
-        trace = planned_traffic(trace, plan, planned_cost)
-        validated = validate(trace, plan, cost, measuring, bar.set)
+        validated = validate(trace, plan, deployment, cost, measuring, bar.set)
     if options.write_calibration and not validated.report.failed_checks:
         with atomic_output(Path(options.write_calibration)) as stream:
             stream.write(to_json(validated.calibrate()))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from kvtune.cache.plan import Plan
 from kvtune.models.replica import Replica
@@ -11,8 +12,22 @@ from kvtune.records.recommendation import Launch
 
 
 @dataclass(frozen=True)
+class Batching:
+    """The scheduler's settings, under vLLM's names."""
+
+    max_num_batched_tokens: int
+    max_num_seqs: int
+    reserve_full_isl: bool = True
+    watermark: float = 0.0
+
+
+@dataclass(frozen=True)
 class Engine(ABC):
     """An engine that serves `replica`. Capacities are in blocks of `block_tokens`."""
+
+    title: ClassVar[str]  # with its version
+    page_tokens: ClassVar[int] = 1
+    ranks_share_offload: ClassVar[bool] = False
 
     replica: Replica
     block_tokens: int
@@ -30,9 +45,9 @@ class Engine(ABC):
         """Say why it can't run `plan`, if it can't."""
 
     @abstractmethod
-    def launch(self, plan: Plan) -> Launch:
-        """The flags that apply an accepted plan."""
+    def launch(self, plan: Plan) -> Launch | None:
+        """The flags that apply an accepted plan, if the engine is a real one."""
 
-    @abstractmethod
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         """Where it won't do quite what was simulated, or what the sizes suggest."""
+        return []

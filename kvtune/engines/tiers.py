@@ -8,6 +8,7 @@ from kvtune.engines.engine import Engine
 from kvtune.policies.spec import PolicySpec, parameters_of
 from kvtune.records.choices import Placement
 from kvtune.records.common import Notice
+from kvtune.records.media import Medium
 
 
 def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[str, str]) -> Plan:
@@ -16,10 +17,6 @@ def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[str, str]) -
         for name, blocks in capacities_blocks.items()
     )
     return Plan(tuple(capacities_blocks), tuple(tiers))
-
-
-def tiers_by_name(plan: Plan) -> dict[str, TierSpec]:
-    return dict(zip(plan.names, plan.tiers, strict=True))
 
 
 def policy_settings(policy: PolicySpec) -> dict[str, Any]:
@@ -49,30 +46,20 @@ def pooled_copies(engine: Engine) -> int:
     return 1 if engine.replica.model.latent else engine.replica.tp
 
 
-def policy_refusal(who: str, plan: Plan, allowed: Mapping[str, Iterable[str]]) -> str | None:
-    for name, tier in tiers_by_name(plan).items():
-        if tier.policy.info.name not in allowed[name]:
-            choices = ", ".join(allowed[name])
+def policy_refusal(who: str, plan: Plan, allowed: Mapping[Medium, Iterable[str]]) -> str | None:
+    for name, tier in plan.by_name.items():
+        if tier.policy.info.name not in allowed[Medium(name)]:
+            choices = ", ".join(allowed[Medium(name)])
             return f"{who} can't run {tier.policy.text} in {name.upper()}, only {choices}."
     return None
 
 
 def placement_refusal(who: str, plan: Plan, names: Iterable[str]) -> str | None:
     """Refuse an exclusive placement of any of the tiers `names`."""
-    for name, tier in tiers_by_name(plan).items():
+    for name, tier in plan.by_name.items():
         if name in names and tier.placement is Placement.EXCLUSIVE:
             return f"{who} writes through to {name.upper()}, so that tier can't be exclusive."
     return None
-
-
-def coarse_trace_notices(engine: Engine, unit: str, unit_tokens: int) -> list[Notice]:
-    """`unit` names the smallest piece that the engine caches."""
-    message = (
-        f"The trace's blocks hold {engine.block_tokens:,} tokens, but {unit} {unit_tokens:,}. "
-        "Hits are counted in the trace's blocks, so the engine can hit up to "
-        f"{engine.block_tokens - unit_tokens:,} more tokens a request."
-    )
-    return [Notice("trace_too_coarse", message)] if engine.block_tokens > unit_tokens else []
 
 
 def single_copy_notices(engine: Engine, who: str, names: Iterable[str]) -> list[Notice]:

@@ -11,6 +11,7 @@ from kvtune.models.kv_groups import Floats
 from kvtune.models.replica import Replica
 from kvtune.records.calibration import Calibration
 from kvtune.records.common import Notice
+from kvtune.records.media import Medium
 
 _LARGEST_CONDITION = 1e4  # of unit-length columns; above it they count as collinear
 _LEAST_STANDARD_ERRORS = 2.0
@@ -84,8 +85,8 @@ def fit_calibration(
         attention_flops_per_s=fit.flops_per_s[-1],
         request_overhead_s=fit.overhead_s,
         segment_overhead_s=fit.overhead_s,
-        dram_load_bytes_per_s=load_bytes_per_s("dram"),
-        ssd_load_bytes_per_s=load_bytes_per_s("ssd"),
+        dram_load_bytes_per_s=load_bytes_per_s(Medium.DRAM),
+        ssd_load_bytes_per_s=load_bytes_per_s(Medium.SSD),
         memory_bytes_per_s=_bytes_per_s((each.read_bytes, each.time_s) for each in decodes),
     )
 

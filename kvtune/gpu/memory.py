@@ -10,7 +10,7 @@ from kvtune.cache.block_rules import BlockRules
 from kvtune.gpu.lower_tiers import LowerTier
 from kvtune.gpu.pages import Contents
 from kvtune.gpu.pool import NO_PAGE, PagePool
-from kvtune.sim.moves import Moves, Recording
+from kvtune.gpu.recording import Moves, Recording
 from kvtune.traces.tree import Int64s
 
 MISSED = -1

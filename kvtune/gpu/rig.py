@@ -19,10 +19,11 @@ from kvtune.gpu.lower_tiers import FileTier, HostTier, LowerTier, file_row_bytes
 from kvtune.gpu.memory import Memory, batch_pages
 from kvtune.gpu.pages import Contents, page_bytes
 from kvtune.gpu.pool import PagePool
+from kvtune.gpu.recording import Recording
 from kvtune.gpu.sequence import Machine
 from kvtune.gpu.server import PRIVATE_PAGES
 from kvtune.gpu.shape import Shape
-from kvtune.sim.moves import Recording
+from kvtune.records.media import Medium
 from kvtune.traces.tree import Int64s
 from kvtune.units import GIB, format_bytes
 
@@ -79,7 +80,7 @@ class Rig:
         common = (_stored_blocks(recording), self.unique_blocks, page_bytes(self.shape))
         pinned = self.device.type == "cuda"
         try:
-            if name != "ssd":
+            if name != Medium.SSD:
                 return HostTier(*common, pinned)
             tier = FileTier(*common, pinned, self.ssd_folder, self._buffer_pages)
         except OSError as error:
@@ -113,9 +114,11 @@ class Rig:
         host_bytes = disk_bytes = 0
         for plan, recording in self.arms:
             stored = len(_stored_blocks(recording))
-            host_bytes += _pinned(stored * page) * ("dram" in plan.names)
-            host_bytes += _pinned(self._buffer_pages * file_row_bytes(page)) * ("ssd" in plan.names)
-            disk_bytes += stored * file_row_bytes(page) * ("ssd" in plan.names)
+            host_bytes += _pinned(stored * page) * (Medium.DRAM in plan.names)
+            host_bytes += _pinned(self._buffer_pages * file_row_bytes(page)) * (
+                Medium.SSD in plan.names
+            )
+            disk_bytes += stored * file_row_bytes(page) * (Medium.SSD in plan.names)
         if self.device.type == "cuda":
             free_bytes = torch.cuda.mem_get_info()[0]
             _require("GPU memory", device_bytes + _GPU_WORKSPACE_BYTES, free_bytes, "--layers")

@@ -11,9 +11,10 @@ from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample
 from kvtune.gpu.clocks import Clock, Work
 from kvtune.gpu.decoder import layer_weights
 from kvtune.gpu.memory import MISSED, Memory
+from kvtune.gpu.recording import Recording, Step
 from kvtune.gpu.sequence import Machine, RunningRequest
 from kvtune.models.cost import CostModel
-from kvtune.sim.moves import Recording, Step
+from kvtune.records.media import Medium
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 
@@ -109,7 +110,7 @@ class Server:
         chunk_pages = max(round(self.cost.links[name].chunk_tokens / block_tokens * scale), 1)
         read, copy, chunks = self.memory.prepare_load(tier, blocks, pages, chunk_pages)
         # All ranks share the SSD, and each has its own host link. An engine overlaps the two.
-        read_s = self.clock(Work(read, scale * replica.tp * (name == "ssd"), priced_s, 0))
+        read_s = self.clock(Work(read, scale * replica.tp * (name == Medium.SSD), priced_s, 0))
         copy_s = self.clock(Work(copy, scale, priced_s, chunks + 2))
         return LoadSample(name, tokens, max(read_s, copy_s))
 

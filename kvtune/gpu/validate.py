@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
-from kvtune.advice.stored_plan import plan_of, recommended_plan
+from kvtune.advice.screen import Screen
+from kvtune.advice.stored_plan import plan_of
 from kvtune.advice.trials import Trials
-from kvtune.analysis.accounting import Accounting, share
+from kvtune.analysis.accounting import share
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.cache.plan import Plan
 from kvtune.errors import InputError
@@ -16,6 +18,7 @@ from kvtune.gpu.arms import ArmRuns, failed_checks, max_attention_error
 from kvtune.gpu.calibration import fit_calibration
 from kvtune.gpu.caveats import replay_warnings
 from kvtune.gpu.options import Device, ValidateOptions
+from kvtune.gpu.recording import record
 from kvtune.gpu.rig import Rig, open_device
 from kvtune.gpu.server import DECODE_STEPS, PREFILL_CHUNK_TOKENS, Server
 from kvtune.gpu.shape import real_shape, toy_shape
@@ -27,9 +30,11 @@ from kvtune.records.calibration import Calibration
 from kvtune.records.choices import HitRule
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.validation import Gain, Validation, Verdict
-from kvtune.sim.moves import record
+from kvtune.sim.deployment import Deployment
+from kvtune.sim.fleet import run_fleet
 from kvtune.sim.sweep import Sweeper
 from kvtune.traces.lengths_only import require_ids
+from kvtune.traces.shaping import select
 from kvtune.traces.trace import Trace
 
 _CPU_REQUESTS = 100
@@ -44,26 +49,28 @@ class Validated:
 def validate(
     trace: Trace,
     advice: Recommendation,
+    deployment: Deployment,
     cost: CostModel,
     options: ValidateOptions,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validated:
     _check_prompts_only(trace)
     require_ids(trace, "validate")
-    _check_same_trace(trace, advice)
+    trace = _busiest_replicas_share(trace, deployment)
     on_gpu, replica = options.device is Device.CUDA, cost.replica
     shape = (real_shape if on_gpu else toy_shape)(replica, trace.block_tokens, options.layers)
     device = open_device(options.device, replica.kv_dtype)
-    hit_rule, min_gain = _plan_settings(advice)
+    hit_rule, min_gain = HitRule(advice.settings["hit_rule"]), advice.settings["min_gain"]
     plans = _arms(advice)
-    trials = Trials(Accounting(trace, replica), cost, hit_rule, Sweeper())
+    screen = Screen(trace, replica, hit_rule)
+    trials = Trials(screen, replace(deployment, cost=cost, replicas=1), Sweeper())
     trials.run(plans.values())
-    plan_s, other_s = (trials[plan].request_time_s for plan in plans.values())
+    plan_s, other_s = (trials[plan].prefill_s for plan in plans.values())
     layer_scale = replica.model.layers / shape.layers
     requests = affordable_requests(other_s, layer_scale) if on_gpu else _CPU_REQUESTS
     window = choose_window(plan_s, other_s, options.requests or requests, options.start_ratio)
 
-    recorded = [(plan, record(trials.simulation, plan.tiers, window)) for plan in plans.values()]
+    recorded = [(plan, record(screen.replayer, plan.tiers, window)) for plan in plans.values()]
     rig = Rig(shape, device, recorded, trace.unique_blocks, options.ssd_folder)
     repeats = 1 if options.counts_work else options.repeats
     with rig.allocate() as (machine, memories):
@@ -101,12 +108,12 @@ def validate(
     settings |= replica.settings() | cost.settings() | shape.settings()
     report = Validation(
         command="validate",
-        settings=base_settings(trials.accounting) | settings,
-        warnings=base_warnings(trials.accounting)
+        settings=base_settings(screen.accounting) | settings,
+        warnings=base_warnings(screen.accounting)
         + replay_warnings(runs, options, device_name)
         + gain_warnings(gain),
         trace=trace.summary(),
-        model=model_summary(trials.accounting),
+        model=model_summary(screen.accounting),
         device=device_name,
         verdict=Verdict.REFUTED if failures else verdict_of(gain, claimed),
         gain=gain,
@@ -126,26 +133,19 @@ def _check_prompts_only(trace: Trace) -> None:
         )
 
 
-def _check_same_trace(trace: Trace, advice: Recommendation) -> None:
-    if advice.trace.fingerprint != trace.fingerprint:
-        raise InputError(
-            f"--plan was made for another trace ({advice.trace.requests:,} requests, fingerprint "
-            f"{advice.trace.fingerprint}; this one has {len(trace):,} and {trace.fingerprint}). "
-            "Give the same files and reading options, or run recommend on this trace."
-        )
-
-
-def _plan_settings(advice: Recommendation) -> tuple[HitRule, float]:
-    try:
-        return HitRule(advice.settings["hit_rule"]), float(advice.settings["min_gain"])
-    except (KeyError, TypeError, ValueError):
-        raise InputError(
-            "--plan has no valid hit_rule or min_gain in its settings. Run recommend again."
-        ) from None
+def _busiest_replicas_share(trace: Trace, deployment: Deployment) -> Trace:
+    """One GPU stands for one replica."""
+    if deployment.replicas == 1:
+        return trace
+    run = run_fleet(trace, deployment)
+    replica, served = run.requests.replica, run.was_served
+    return select(
+        trace, replica == np.bincount(replica[served], trace.input_tokens[served]).argmax()
+    )
 
 
 def _arms(advice: Recommendation) -> dict[str, Plan]:
-    plan, default = recommended_plan(advice), plan_of(advice.default)
+    plan, default = plan_of(advice.tiers), plan_of(advice.default.tiers)
     if plan != default:
         return {"plan": plan, "default": default}
     differing = (
@@ -154,7 +154,10 @@ def _arms(advice: Recommendation) -> dict[str, Plan]:
         if other.prefill_time_s != advice.default.prefill_time_s
     )
     runner_up = next(differing, None)
-    return {"plan": plan, "runner-up": plan_of(runner_up) if runner_up else _with_fifo(default)}
+    return {
+        "plan": plan,
+        "runner-up": plan_of(runner_up.tiers) if runner_up else _with_fifo(default),
+    }
 
 
 def _with_fifo(plan: Plan) -> Plan:

@@ -12,6 +12,7 @@ from kvtune.models.kv_groups import Counts, Floats
 from kvtune.models.replica import Replica
 from kvtune.records.calibration import Calibration, Rate, Seconds
 from kvtune.records.common import Notice, Settings
+from kvtune.records.media import Medium
 from kvtune.units import GB
 
 DEFAULT_UTILIZATION = 0.5
@@ -70,9 +71,9 @@ class CostModel:
         """Derive the rates from the GPU's peak. The host link is per GPU, the SSD per replica."""
         flops_per_s = replica.tp * replica.gpu.flops_per_s * DEFAULT_UTILIZATION
         memory = replica.tp * replica.gpu.memory_bytes_per_s * DEFAULT_MEMORY_UTILIZATION
-        links = {
-            "dram": _host_link(replica.tp * DEFAULT_HOST_BYTES_PER_S),
-            "ssd": _ssd_link(DEFAULT_SSD_BYTES_PER_S),
+        links: dict[str, Link] = {
+            Medium.DRAM: _host_link(replica.tp * DEFAULT_HOST_BYTES_PER_S),
+            Medium.SSD: _ssd_link(DEFAULT_SSD_BYTES_PER_S),
         }
         weight_read_s = replica.model.active_weight_bytes / memory
         return cls(replica, flops_per_s, flops_per_s, links, memory, weight_read_s).overridden(
@@ -84,13 +85,13 @@ class CostModel:
     @classmethod
     def from_settings(cls, replica: Replica, settings: Settings) -> Self:
         """Invert `settings`, checking each value, since a stored report may have been edited."""
-        links = {
+        links: dict[str, Link] = {
             tier: Link(
                 _setting(settings, f"{tier}_load_bytes_per_s", Rate),
                 _setting(settings, f"{tier}_chunk_latency_s", Seconds),
                 _setting(settings, f"{tier}_chunk_tokens", _ChunkTokens),
             )
-            for tier in ("dram", "ssd")
+            for tier in (Medium.DRAM, Medium.SSD)
         }
         provenance = None
         if (device := _setting(settings, "calibration_device", str | None)) is not None:
@@ -120,9 +121,11 @@ class CostModel:
             cost = replace(cost, weight_flops_per_s=rate, attention_flops_per_s=rate)
         if host_bytes_per_s is not None:
             per_gpu = _bandwidth("host link", host_bytes_per_s, DEFAULT_HOST_BYTES_PER_S)
-            links["dram"] = _host_link(self.replica.tp * per_gpu)
+            links[Medium.DRAM] = _host_link(self.replica.tp * per_gpu)
         if ssd_bytes_per_s is not None:
-            links["ssd"] = _ssd_link(_bandwidth("SSD", ssd_bytes_per_s, DEFAULT_SSD_BYTES_PER_S))
+            links[Medium.SSD] = _ssd_link(
+                _bandwidth("SSD", ssd_bytes_per_s, DEFAULT_SSD_BYTES_PER_S)
+            )
         return replace(cost, links=links if links == self.links else _through_host(links))
 
     def calibrated(self, calibration: Calibration) -> Self:
@@ -139,10 +142,14 @@ class CostModel:
         # A measured load rate already holds the latency of its chunks.
         links = dict(self.links)
         if calibration.dram_load_bytes_per_s is not None:
-            links["dram"] = Link(calibration.dram_load_bytes_per_s, 0.0, links["dram"].chunk_tokens)
+            links[Medium.DRAM] = Link(
+                calibration.dram_load_bytes_per_s, 0.0, links[Medium.DRAM].chunk_tokens
+            )
             links = _through_host(links)
         if calibration.ssd_load_bytes_per_s is not None:
-            links["ssd"] = Link(calibration.ssd_load_bytes_per_s, 0.0, links["ssd"].chunk_tokens)
+            links[Medium.SSD] = Link(
+                calibration.ssd_load_bytes_per_s, 0.0, links[Medium.SSD].chunk_tokens
+            )
         provenance = Provenance(
             calibration.device, calibration.measured_on_gpu, tuple(calibration.warnings)
         )
@@ -168,14 +175,19 @@ class CostModel:
     def load_time_s(self, tier: str, tokens: Counts) -> Floats: ...
     def load_time_s(self, tier: str, tokens: int | Counts) -> float | Floats:
         """Return the time to bring one request's hit of `tokens` tokens from `tier` into HBM."""
-        if tier == "hbm":
+        if tier == Medium.HBM:
             return cast("float | Floats", tokens * 0.0)
         if tier not in self.links:
-            raise unknown_name("tier", tier, ["hbm", *self.links])
+            raise unknown_name("tier", tier, [Medium.HBM, *self.links])
         link = self.links[tier]
         chunks = (tokens + (link.chunk_tokens - 1)) // link.chunk_tokens
         token_time_s = self.replica.kv_bytes_per_token / link.bytes_per_s
         return cast("float | Floats", tokens * token_time_s + chunks * link.chunk_latency_s)
+
+    def token_load_s(self, tier: str) -> float:
+        """Return what a token adds to a long load from a lower tier."""
+        chunk_tokens = self.links[tier].chunk_tokens
+        return self.load_time_s(tier, chunk_tokens) / chunk_tokens
 
     def settings(self) -> Settings:
         """Return the rates in force. All are per replica."""
@@ -231,8 +243,8 @@ def _ssd_link(bytes_per_s: float) -> Link:
 
 def _through_host(links: dict[str, Link]) -> dict[str, Link]:
     """What is read from SSD crosses the host link too, so it can't be faster."""
-    bytes_per_s = min(links["ssd"].bytes_per_s, links["dram"].bytes_per_s)
-    return links | {"ssd": replace(links["ssd"], bytes_per_s=bytes_per_s)}
+    bytes_per_s = min(links[Medium.SSD].bytes_per_s, links[Medium.DRAM].bytes_per_s)
+    return links | {Medium.SSD: replace(links[Medium.SSD], bytes_per_s=bytes_per_s)}
 
 
 def _check_same_replica(calibration: Calibration, replica: Replica) -> None:

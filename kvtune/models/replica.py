@@ -6,6 +6,7 @@ from kvtune.errors import InputError
 from kvtune.models.gpus import Gpu
 from kvtune.models.model import Model
 from kvtune.records.common import ModelSummary, Notice, Settings
+from kvtune.records.media import Medium
 from kvtune.units import GIB, format_bytes
 
 USABLE_MEMORY_SHARE = 0.92
@@ -31,7 +32,7 @@ class Replica:
         return self.model.kv_bytes_per_token(self.kv_dtype, self.tp)
 
     def bytes_per_token_in(self, tier: str) -> int:
-        is_kept_once = tier != "hbm" and self.ranks_share_offload and self.model.latent
+        is_kept_once = tier != Medium.HBM and self.ranks_share_offload and self.model.latent
         return self.kv_bytes_per_token // self.tp if is_kept_once else self.kv_bytes_per_token
 
     def hbm_for_kv_bytes(self) -> int:
@@ -98,7 +99,7 @@ class Replica:
         held = "its latent KV" if model.latent else f"each of its {model.kv_heads} KV heads"
         where = (
             "in every tier. If your engine offloads just one copy, give --dram and --ssd in tokens"
-            if self.bytes_per_token_in("dram") == self.kv_bytes_per_token
+            if self.bytes_per_token_in(Medium.DRAM) == self.kv_bytes_per_token
             else "in HBM"
         )
         return Notice(

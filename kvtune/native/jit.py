@@ -23,6 +23,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _INLINED = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
 
+_out_of_line: set[object] = set()
+
 type_of = numba.typeof  # so that no import of numba comes before this package's check
 
 _PACKAGE_ROOT = Path(__file__).parents[2]
@@ -31,7 +33,14 @@ _IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
 
 def helper(function: Function) -> Function:
     """Let kernels call `function`. Called from Python, it runs as Python."""
-    return cast(Function, register_jitable(pipeline_class=InlineOnly, **_INLINED)(function))
+    options = _INLINED | {"forceinline": function not in _out_of_line}
+    return cast(Function, register_jitable(pipeline_class=InlineOnly, **options)(function))
+
+
+def out_of_line(function: Function) -> Function:
+    """Mark a large method with several callers, so that a kernel holds one copy of its code."""
+    _out_of_line.add(function)
+    return function
 
 
 def kernel(function: Function) -> Function:

@@ -98,7 +98,7 @@ class _Construction(AttributeTemplate):  # type: ignore[misc]
         fields = inspect.signature(cls)
 
         def typer(*args: Any, **kwargs: Any) -> Any:
-            return StructType(list(map(types.unliteral, fields.bind(*args, **kwargs).args)), cls)
+            return StructType(list(map(_widened, fields.bind(*args, **kwargs).args)), cls)
 
         typer.pysig = fields  # type: ignore[attr-defined]
         return types.Function(make_callable_template(self.key, typer))

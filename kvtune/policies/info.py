@@ -26,6 +26,7 @@ class PolicyInfo:
     is_oracle: bool = False
     admits_all: bool = True
     fills_capacity: bool = True  # evicts only when it is full
+    held_share: float = 1.0  # of its capacity, that it keeps filled on average
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
     rules: EngineRules = _PLAIN
     is_outside: bool = False

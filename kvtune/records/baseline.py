@@ -17,6 +17,7 @@ class BaselineTrace(Record):
 class BaselinePlan(Record):
     token_hit_ratio: Annotated[float, Meta(ge=0, le=1)]
     prefill_time_s: Annotated[float, Meta(ge=0)]
+    input_tokens: Annotated[int, Meta(ge=0)] = 0  # without it, `trace` is one replica's share
 
 
 class Baseline(Document, kw_only=True):

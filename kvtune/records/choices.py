@@ -15,7 +15,7 @@ class Placement(StrEnum):
 
 class Objective(StrEnum):
     PREFILL_TIME = "prefill-time"
-    TAIL_TTFT = "tail-ttft"  # the 99th percentile of a request's prefill time
+    TAIL_TTFT = "tail-ttft"  # the 99th percentile of TTFT
     HIT_RATIO = "hit-ratio"
 
     @property

@@ -1,8 +1,16 @@
 """The result of `recommend`."""
 
-from kvtune.records.choices import Objective, Placement, RouterName
-from kvtune.records.common import CacheResult, Record, TraceDocument
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from kvtune.records.choices import EngineName, HitRule, Objective, Placement, RouterName
+from kvtune.records.common import CacheResult, Record, Settings, TraceDocument
 from kvtune.records.sizing import Sizing
+
+MOST_REPLICAS = 1024
+
+_Count = Annotated[int, Meta(ge=1, le=2**22)]
 
 
 class TierResult(Record):
@@ -28,16 +36,40 @@ class TierAdvice(TierResult):
 
     granularity: str | None
     reasons: list[str]
+    verdict: str = ""
+
+
+class SkippedTier(Record):
+    """A tier that was given, but that the plan and its flags go without."""
+
+    tier: str
+    code: str  # also that of a warning
+    verdict: str
 
 
 class PlanResult(Record):
-    """A simulated hierarchy. `prefill_time_s` is computing plus loading, over all requests."""
+    """A simulated plan. Ratios, latencies and cost are the fleet's; totals are per replica.
+
+    `prefill_time_s` is computing plus loading, and `gpu_time_s` what of that occupies the GPUs.
+    """
 
     tiers: list[TierResult]
     token_hit_ratio: float
     compute_saved_ratio: float
     prefill_time_s: float
     ttft_p99_s: float
+    # Stored plans may lack these.
+    ttft_p90_s: float = 0.0
+    ttft_p50_s: float = 0.0
+    ttft_mean_s: float = 0.0
+    gpu_time_s: float = 0.0
+    input_tokens: int = 0
+    cost_per_day: float | None = None
+
+    def hit_ratio_of(self, tier: TierResult) -> float:
+        """One tier's part of `token_hit_ratio`."""
+        all_tokens = sum(each.hit_tokens for each in self.tiers)
+        return self.token_hit_ratio * tier.hit_tokens / (all_tokens or 1)
 
 
 class Gain(Record):
@@ -55,7 +87,7 @@ class Gain(Record):
 
 
 class Headroom(CacheResult):
-    """Belady's oracle on one cache as large as the tiers together, with nothing to load."""
+    """A replay of Belady's oracle on one cache as large as all tiers of all replicas together."""
 
     prefill_time_s: float
 
@@ -78,23 +110,51 @@ class Launch(Record):
     environment: dict[str, str]
     sidecar: list[str]
     notes: list[str]
+    program: list[str] = field(default_factory=list)  # what `args` follow
 
 
 class Load(Record):
-    """The fleet under vLLM's scheduler and default policies. The report is of one replica."""
+    """The fleet under the recommended plan."""
 
     replicas: int
     router: RouterName
-    input_share_ratio: float  # of the trace's input tokens, that this replica gets
+    input_share_ratio: float  # of the trace's input tokens, that the mean replica gets
     pinned_hbm_ratio: float  # held by running requests, on average
     ttft_p90_s: float  # queueing included
     overloaded: bool
 
 
+class PlannedSettings(Record):
+    """What `--plan` reads of a recommendation's settings. Stored plans may lack the optional."""
+
+    model: str
+    active_weights: int
+    gpu: str
+    tp: _Count
+    kv_dtype: str
+    engine: EngineName
+    replicas: Annotated[int, Meta(ge=1, le=MOST_REPLICAS)]
+    hit_rule: HitRule
+    min_gain: float
+    utilization: float
+    dram_load_bytes_per_s: float
+    ssd_load_bytes_per_s: float
+    calibration_device: str | None
+    model_source: str | None = None
+    router: RouterName | None = None
+    page_tokens: _Count | None = None
+    max_num_batched_tokens: _Count | None = None
+    max_num_seqs: _Count | None = None
+    reserve_full_isl: bool | None = None
+    watermark: Annotated[float, Meta(ge=0, lt=1)] | None = None
+
+
 class Recommendation(TraceDocument, kw_only=True):
     """A policy per tier. `gain_ratio` is the share of the default's prefill time that it saves.
 
-    `lru_equivalent_bytes` is the one LRU cache that would save as much compute, if any would.
+    `alternatives` ran on the fleet, like the plan. `screened` were only replayed, as were the two
+    bounds: `lru_equivalent_bytes`, the LRU cache that would save as much compute, and
+    `unrestricted_gain_ratio`. `reading` has the options with which the trace was read.
     """
 
     tiers: list[TierAdvice]
@@ -114,3 +174,6 @@ class Recommendation(TraceDocument, kw_only=True):
     launch: Launch | None
     gates: list[Gate]
     load: Load | None = None
+    skipped_tiers: list[SkippedTier] = field(default_factory=list)
+    screened: list[PlanResult] = field(default_factory=list)
+    reading: Settings = field(default_factory=dict)

@@ -50,6 +50,7 @@ class MaxLoad(Record):
 class Service(Record, kw_only=True):
     """How well the requests that fit were served. TTFT counts from arrival."""
 
+    ttft_mean_s: float
     ttft_p50_s: float
     ttft_p90_s: float
     ttft_p99_s: float

@@ -22,7 +22,7 @@ class SizingGoals(Record, kw_only=True):
 
 
 class ReplayedSize(Record):
-    """A size for one tier, and what a replay with the engine's default policies gave.
+    """A size for one tier, and what it gave with the engine's default policies.
 
     `trace_limited`: so much of the trace goes by before it is full that a longer one may differ.
     """
@@ -32,6 +32,7 @@ class ReplayedSize(Record):
     token_hit_ratio: float
     prefill_time_s: float
     trace_limited: bool
+    ttft_p90_s: float = 0.0
 
 
 class TierKnee(Record):
@@ -92,7 +93,10 @@ class TierWorth(Worth):
 
 
 class Savings(Record):
-    """The recommended plan's. `busy_replicas` is its prefill time over the trace's duration."""
+    """The recommended plan's, per replica, and never more than a replica has in a day.
+
+    `busy_replicas` is its GPU time in prefill over the trace's duration.
+    """
 
     gpu_hours_per_day_vs_default: float
     gpu_hours_per_day_vs_no_cache: float

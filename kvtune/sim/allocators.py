@@ -9,6 +9,7 @@ import numpy as np
 from kvtune.native.jit import kernel
 from kvtune.native.structs import Row, Struct, Table, new_row, new_table
 from kvtune.records.simulation import AllocatorResult
+from kvtune.sim.requests import most_tokens
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 
@@ -17,10 +18,10 @@ _CONTIGUOUS = 0
 _NO_ROOM = -1
 
 
-def compare_allocators(trace: Trace, hbm_tokens: int, max_tokens: int) -> list[AllocatorResult]:
+def compare_allocators(trace: Trace, pool_tokens: int, max_tokens: int) -> list[AllocatorResult]:
     """Nothing is returned if an allocator keeps no request waiting, since then none is short."""
     first = np.maximum(trace.input_tokens, 1)
-    final = first + np.maximum(trace.output_tokens - 1, 0)
+    final = most_tokens(trace)
     powers_of_two = 2 ** np.ceil(np.log2(final)).astype(np.int64)
     reservations = {
         "max-length": np.maximum(final, max_tokens),
@@ -33,25 +34,25 @@ def compare_allocators(trace: Trace, hbm_tokens: int, max_tokens: int) -> list[A
 
     results = []
     for name, page_tokens, sizes in runs:
-        fits = sizes <= hbm_tokens
+        fits = sizes <= pool_tokens
         jobs = new_table(int(fits.sum()), **dict.fromkeys(_JOB_FIELDS, np.int64))
         jobs.tokens, jobs.final, jobs.taken = first[fits], final[fits], sizes[fits]
         sums = new_row(**dict.fromkeys(("steps", "running", "tokens", "to_come", "taken"), float))
         state = new_row(end=np.int64, running=np.int64, taken=np.int64)
         order = np.zeros(len(jobs), np.int64)
-        _run(_Arena(jobs, order, hbm_tokens, page_tokens, state, sums))
+        _run(_Arena(jobs, order, pool_tokens, page_tokens, state, sums))
         if fits.any() and not sums.steps:
             return []
-        results.append(_result(name, page_tokens, sums, hbm_tokens, int((~fits).sum())))
+        results.append(_result(name, page_tokens, sums, pool_tokens, int((~fits).sum())))
     return results
 
 
 def _result(
-    name: str, page_tokens: int, sums: Row, hbm_tokens: int, rejected: int
+    name: str, page_tokens: int, sums: Row, pool_tokens: int, rejected: int
 ) -> AllocatorResult:
     steps = max(float(sums.steps), 1.0)
     tokens, to_come, taken = (
-        float(sums[key]) / steps / hbm_tokens for key in ("tokens", "to_come", "taken")
+        float(sums[key]) / steps / pool_tokens for key in ("tokens", "to_come", "taken")
     )
     return AllocatorResult(
         allocator=name,

@@ -1,19 +1,21 @@
 """`replay`: policies by capacities, each on one cache."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import product
 
 from msgspec.structs import asdict
 
 from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
+from kvtune.analysis.lru_curve import LruCurve
+from kvtune.analysis.reuses import find_reuses
 from kvtune.cache.plan import TierSpec
-from kvtune.errors import InputError
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.records.common import Notice
 from kvtune.records.replay import Replay, ReplayResult
-from kvtune.sim.lru_equivalent import LruEquivalent
+from kvtune.sim.lru_equivalent import lru_blocks_for
 from kvtune.sim.replay import Outcome, Replayer
 from kvtune.sim.sweep import Sweeper
 from kvtune.traces.lengths_only import require_ids
@@ -36,15 +38,13 @@ def compare_policies(
     """`on_hits` gets each result with the hit tokens of every request, warm-up included."""
     trace = accounting.trace
     require_ids(trace, "replay")
-    if not 0 <= warmup_ratio < 1:
-        raise InputError(f"--warmup is {warmup_ratio}, but is a share of the requests. Try 0.1.")
     first_request = int(warmup_ratio * len(trace))
     capacities_blocks = [accounting.blocks_in(size) for size in capacities]
     specs = [TierSpec(*pair) for pair in product(policies, capacities_blocks)]
-    simulation = Replayer(trace, accounting.prefix_cost, hit_rule)
-    outcomes = (sweeper or Sweeper()).run(simulation, [[spec] for spec in specs])
+    replayer = Replayer(trace, accounting.prefix_cost, hit_rule)
+    outcomes = (sweeper or Sweeper()).run(replayer, [[spec] for spec in specs])
 
-    lru = LruEquivalent(accounting, first_request)
+    lru = cache(lambda: LruCurve(accounting, find_reuses(trace), first_request))
     results = []
     for spec, outcome in zip(specs, outcomes, strict=True):
         results.append(_result(accounting, spec, outcome, first_request, lru))
@@ -69,19 +69,29 @@ def compare_policies(
 
 
 def _result(
-    accounting: Accounting, spec: TierSpec, outcome: Outcome, first_request: int, lru: LruEquivalent
+    accounting: Accounting,
+    spec: TierSpec,
+    outcome: Outcome,
+    first_request: int,
+    lru: Callable[[], LruCurve],
 ) -> ReplayResult:
     ledger = outcome.ledger
     hit_blocks = int(ledger.hit_blocks[0, first_request:].sum(dtype="int64"))
     saved_cost = float(ledger.saved_cost[first_request:].sum())
     totals = accounting.cache_result(spec.capacity_blocks, hit_blocks, saved_cost, first_request)
+    lru_blocks: int | None = spec.capacity_blocks
+    if spec.policy.info.name != "lru" or spec.policy.arguments:
+        measure, target = (
+            (lru().saved_cost, saved_cost) if accounting.replica else (lru().hit_blocks, hit_blocks)
+        )
+        lru_blocks = lru_blocks_for(lru(), measure, target, spec.capacity_blocks)
     return ReplayResult(
         **asdict(totals),
         policy=spec.policy.text,
         holes_per_request=float(ledger.holes[first_request:].mean()),
         evicted_blocks=outcome.evicted_blocks[0],
         metadata_entries=outcome.metadata_entries[0],
-        lru_equivalent_blocks=lru.capacity_blocks(spec, hit_blocks, saved_cost),
+        lru_equivalent_blocks=lru_blocks,
         elapsed_s=outcome.elapsed_s,
     )
 

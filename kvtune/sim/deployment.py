@@ -1,100 +1,72 @@
 """The fleet that is simulated."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kvtune.cache.plan import Plan, TierSpec
+from kvtune.cache.plan import Plan
+from kvtune.engines.engine import Batching
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
-from kvtune.models.gpus import Gpu
-from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import RouterName
 from kvtune.records.common import Settings
-from kvtune.units import GIB
 
 
-def vllm_plan(pages: Mapping[str, int]) -> Plan:
-    """vLLM's default policies, in tiers that are named fastest first."""
-    tiers = (
-        TierSpec(PolicySpec.parse("vllm-lru" if name == "hbm" else "vllm-offload-lru"), count)
-        for name, count in pages.items()
-    )
-    return Plan(tuple(pages), tuple(tiers))
-
-
-@dataclass(frozen=True)
-class Batching:
-    """vLLM's scheduler settings, under its names."""
-
-    max_num_batched_tokens: int
-    max_num_seqs: int
-    reserve_full_isl: bool = True
-    watermark: float = 0.0
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.watermark < 1:
-            raise InputError(
-                f"--watermark is {self.watermark:g}, but is a share of HBM below 1, like 0.02."
-            )
-
-    @classmethod
-    def default_for(cls, gpu: Gpu) -> Self:
-        """What `vllm serve` picks."""
-        if gpu.memory_bytes >= 160 * GIB:
-            return cls(16_384, 1024)
-        if gpu.memory_bytes >= 70 * GIB and gpu.name != "a100":
-            return cls(8192, 1024)
-        return cls(2048, 256)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Deployment:
-    """Equal replicas behind a router. The plan's capacities are in pages, per replica."""
+    """Equal replicas behind a router. The plan's capacities are in blocks of the trace."""
 
     cost: CostModel
     plan: Plan
     batching: Batching
+    page_tokens: int
     replicas: int = 1
     router: RouterName = RouterName.PREFIX
     admission_limit: float | None = None  # of the fleet's cache, that the working set may fill
     seed: int = 0
 
-    def __post_init__(self) -> None:
-        for level, tier in enumerate(self.plan.tiers):
-            _check_policy(tier.policy, is_hbm=level == 0)
-        if self.admission_limit is not None and not 0 < self.admission_limit <= 100:
-            raise InputError(
-                f"--admission-limit is {self.admission_limit:g}, but is a share of the cache "
-                "above 0, like 0.9."
-            )
+    def in_pages(self, block_tokens: int) -> Self:
+        """The same deployment for a trace whose blocks are its pages, if a scheduler can run it."""
+        plan = self.plan.resized(lambda blocks: blocks * block_tokens // self.page_tokens)
+        for name, tier in plan.by_name.items():
+            if not tier.capacity_blocks:
+                raise InputError(
+                    f"{name} holds less than a page of {self.page_tokens:,} tokens. Enlarge it."
+                )
+        if refusal := scheduler_refusal(plan):
+            raise InputError(refusal)
+        return replace(self, plan=plan)
 
     @property
-    def hbm_pages(self) -> int:
-        return self.plan.tiers[0].capacity_blocks
+    def pool_tokens(self) -> int:
+        """What the top tier holds, once it is `in_pages`."""
+        return self.plan.tiers[0].capacity_blocks * self.page_tokens
 
-    def with_router(self, router: RouterName) -> Self:
-        return replace(self, router=router)
+    def in_fp8(self) -> Self | None:
+        """The same bytes with an 8-bit KV cache, if that holds more."""
+        replica = replace(self.cost.replica, kv_dtype="fp8")
+        now_bytes, fp8_bytes = self.cost.replica.kv_bytes_per_token, replica.kv_bytes_per_token
+        if fp8_bytes >= now_bytes:
+            return None
+        plan = self.plan.resized(lambda blocks: blocks * now_bytes // fp8_bytes)
+        return replace(self, cost=replace(self.cost, replica=replica), plan=plan)
 
     def settings(self) -> Settings:
-        tiers: Settings = {}
-        for name, tier in zip(self.plan.names, self.plan.tiers, strict=True):
-            tiers |= {f"{name}_pages": tier.capacity_blocks, f"{name}_policy": tier.policy.text}
-        fleet = {key: getattr(self, key) for key in ("replicas", "admission_limit", "seed")}
-        return tiers | fleet | vars(self.batching)
+        """All but the tiers."""
+        keys = ("page_tokens", "replicas", "router", "admission_limit", "seed")
+        fleet = {key: getattr(self, key) for key in keys} | vars(self.batching)
+        return self.cost.replica.settings() | self.cost.settings() | fleet
 
 
-def _check_policy(policy: PolicySpec, is_hbm: bool) -> None:
-    if policy.info.is_oracle:
-        raise InputError(
+def scheduler_refusal(plan: Plan) -> str | None:
+    for policy in (tier.policy for tier in plan.tiers if tier.policy.info.is_oracle):
+        return (
             f"{policy.text} knows the order of future requests, which here depends on the "
             "scheduler. Use it in `kvtune replay`."
         )
-    turns_blocks_away = policy.info.rules.skips_served_head or dict(policy.arguments).get(
-        "min_return"
-    )
-    if is_hbm and turns_blocks_away:
-        raise InputError(
+    policy = plan.tiers[0].policy
+    if policy.info.rules.skips_served_head or dict(policy.arguments).get("min_return"):
+        return (
             f"{policy.text} may decline a block, but HBM must hold all of a running request. "
-            "Use it in DRAM or on SSD."
+            "Use it in a lower tier."
         )
+    return None

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from kvtune.native.jit import out_of_line
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.traces.tree import Floats, Int64s
 
@@ -13,7 +14,8 @@ PINNED, CACHED, WAITING, RUNNING, BUSY = range(5)
 _SLICES = 96
 _FIRST_SLICE_S = 0.25
 _SHORTEST_GAP_S = 1e-6
-_LOG_BIN_WIDTH = math.log(1.005)
+_BIN_WIDTH = 1.005
+_LOG_BIN_WIDTH = math.log(_BIN_WIDTH)
 _BINS = 7000
 
 
@@ -29,6 +31,7 @@ class Timeline(Struct):
         timeline.scale["slice_s"] = _FIRST_SLICE_S
         return timeline
 
+    @out_of_line
     def add(self, start_s: float, end_s: float, levels: tuple[int, int, int, int, int]) -> None:
         while end_s >= _SLICES * self.scale.slice_s:
             self.double_slices()
@@ -52,17 +55,20 @@ class Gaps(Struct):
     """A histogram whose bins are each half a percent wide."""
 
     counts: Int64s
-    latest: Row  # most tokens of a step have waited equally long
+    latest: Row  # the bin of the last gap, which is usually that of the next
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.zeros(_BINS, np.int64), new_row(gap_s=np.float64, bin=np.int64))
+        latest = new_row(bin=np.int64, from_s=np.float64, to_s=np.float64)
+        return cls(np.zeros(_BINS, np.int64), latest)
 
-    def add(self, gap_s: float) -> None:
-        if gap_s != self.latest.gap_s:
+    def add(self, gap_s: float, tokens: int) -> None:
+        latest = self.latest
+        if not latest.from_s <= gap_s < latest.to_s:
             index = int(math.log(max(gap_s / _SHORTEST_GAP_S, 1.0)) / _LOG_BIN_WIDTH)
-            self.latest.gap_s, self.latest.bin = gap_s, min(index, _BINS - 1)
-        self.counts[self.latest.bin] += 1
+            latest.from_s = _SHORTEST_GAP_S * math.exp(index * _LOG_BIN_WIDTH)
+            latest.to_s, latest.bin = latest.from_s * _BIN_WIDTH, min(index, _BINS - 1)
+        self.counts[latest.bin] += tokens
 
     def quantile_s(self, share: float) -> float | None:
         """Runs as Python."""

@@ -6,15 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
-import numpy as np
-
+from kvtune.cache.plan import TierSpec
 from kvtune.native.jit import on_compile
-from kvtune.policies.core.cache import Cache
-from kvtune.policies.core.interface import Setup
 from kvtune.policies.spec import PolicySpec
-from kvtune.traces.builder import Request, TraceBuilder
-from kvtune.traces.io.block_ids import ID_BYTES
-from kvtune.traces.trace import Origin
+from kvtune.sim.replay import compile_replay
 
 
 @contextmanager
@@ -36,13 +31,6 @@ def compiling_ahead(policies: Sequence[str]) -> Iterator[None]:
             yield
 
 
-def _compile(policies: Sequence[str]) -> None:
-    builder = TraceBuilder()
-    builder.add(Request(0, 1, 0, 1, bytes(ID_BYTES)))
-    setup = Setup(builder.finish(Origin()), 1, np.arange(2.0))
-    for policy in policies:
-        Cache.of(PolicySpec.parse(policy).build(setup), 1)
-
-
 if __name__ == "__main__":
-    _compile(sys.argv[1:])
+    for policy in sys.argv[1:]:
+        compile_replay((TierSpec(PolicySpec.parse(policy), 1),))

@@ -9,10 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from kvtune import __version__
-from kvtune.cache.plan import TierSpec
 from kvtune.errors import KvtuneError, MissingResourceError
-from kvtune.sim.replay import Outcome, Replayer
-from kvtune.sim.sweep import Sweeper
+from kvtune.sim.sweep import Item, Result, Runner, Sweeper
 
 try:
     import ray
@@ -36,55 +34,53 @@ def connected(address: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RaySweeper(Sweeper):
-    """One task a replay, at most `jobs` of them ahead of the caller. Needs `connected`."""
+    """One task a run, at most `jobs` of them ahead of the caller. Needs `connected`."""
 
-    _shipped: list[tuple[Replayer, Any]] = field(default_factory=list)
+    _shipped: dict[int, tuple[object, Any]] = field(default_factory=dict)
 
-    def run(self, simulation: Replayer, plans: Sequence[Sequence[TierSpec]]) -> Iterator[Outcome]:
-        self.on_planned(len(plans))
-        remote_replay, shipped = ray.remote(_replay), self._ship(simulation)
+    def run(self, runner: Runner[Item, Result], items: Sequence[Item]) -> Iterator[Result]:
+        self.on_planned(len(items))
+        remote_run = ray.remote(_run)
         tasks: list[Any] = []
-        for done in range(len(plans)):
-            for plan in plans[done + len(tasks) : done + self.jobs]:
-                tasks.append(remote_replay.remote(__version__, [shipped], plan))
-            outcome = _result_of(tasks.pop(0))
+        for done in range(len(items)):
+            for item in items[done + len(tasks) : done + self.jobs]:
+                tasks.append(remote_run.remote(__version__, [self._ship(runner)], item))
+            result = _result_of(tasks.pop(0))
             self.on_progress(1)
-            yield outcome
+            yield result
 
-    def _ship(self, simulation: Replayer) -> Any:
+    def _ship(self, runner: Any) -> Any:
         """Send a trace once, as bytes: Ray's own arrays are read-only, and kernels' are not."""
-        if not self._shipped or self._shipped[0][0] is not simulation:
-            anonymous = replace(simulation, trace=replace(simulation.trace, tenant_ids=()))
-            self._shipped[:] = [(simulation, ray.put(pickle.dumps(anonymous)))]
-        return self._shipped[0][1]
+        if id(runner) not in self._shipped:
+            anonymous = replace(runner, trace=replace(runner.trace, tenant_ids=()))
+            self._shipped[id(runner)] = runner, ray.put(pickle.dumps(anonymous))
+        return self._shipped[id(runner)][1]
 
 
-def _result_of(task: Any) -> Outcome:
+def _result_of(task: Any) -> Any:
     try:
-        outcome: Outcome = ray.get(task)
+        return ray.get(task)
     except ray.exceptions.RayError as error:
         if isinstance(cause := getattr(error, "cause", None), KvtuneError):
             raise cause from None
         raise MissingResourceError(
             f"a Ray worker failed: {_gist(error)} Each needs kvtune {__version__}, and the memory "
-            "for one replay."
+            "for one run."
         ) from None
-    return outcome
 
 
-def _replay(version: str, boxed: list[Any], plan: Sequence[TierSpec]) -> Outcome:
-    """`boxed` holds the simulation's reference. Bare, Ray would fetch it for every task."""
+def _run(version: str, boxed: list[Any], item: object) -> Any:
+    """`boxed` holds the runner's reference. Bare, Ray would fetch it for every task."""
     if version != __version__:
         raise MissingResourceError(
             f"a Ray worker has kvtune {__version__}. Install {version} on every node."
         )
-    return _fetched(boxed[0]).run(plan)
+    return _fetched(boxed[0]).run(item, lambda share: None)
 
 
-@lru_cache(maxsize=1)
-def _fetched(reference: Any) -> Replayer:
-    simulation: Replayer = pickle.loads(ray.get(reference))
-    return simulation
+@lru_cache(maxsize=2)  # a screen and a fleet
+def _fetched(reference: Any) -> Any:
+    return pickle.loads(ray.get(reference))
 
 
 def _gist(error: Exception) -> str:

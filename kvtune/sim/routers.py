@@ -6,18 +6,18 @@ from typing import Self
 import numpy as np
 
 from kvtune.analysis.conversations import conversation_of
+from kvtune.cache.assembly import Caches
+from kvtune.cache.hierarchy import Hierarchy
 from kvtune.cache.plan import TierSpec
-from kvtune.cache.tier import Tier
 from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.policies.core.rng import Rng
-from kvtune.policies.core.spans import Spans
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import RouterName
 from kvtune.sim.deployment import Deployment
-from kvtune.sim.replay import Replayer
 from kvtune.sim.scheduler import Scheduler
+from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int32s, Int64s
 
 _RANDOM, _ROUND_ROBIN, _LEAST_LOAD, _STICKY, _PREFIX, _PREFIX_APPROX = range(len(RouterName))
@@ -30,21 +30,22 @@ class Router(Struct):
     rng: Rng
     conversation: Int64s
     home: Int32s  # by conversation
-    views: StructList[Tier]  # by replica: an LRU of the prompts that were sent there
+    views: StructList[Hierarchy]  # by replica: an LRU of the prompts that were sent there
     state: Row
 
     @classmethod
-    def of(cls, simulation: Replayer, deployment: Deployment) -> Self:
-        trace, kind = simulation.trace, list(RouterName).index(deployment.router)
+    def of(cls, trace: Trace, deployment: Deployment) -> Self:
+        kind = list(RouterName).index(deployment.router) if deployment.replicas > 1 else _RANDOM
         conversation = conversation_of(trace) if kind == _STICKY else np.zeros(len(trace), np.int64)
-        view = [TierSpec(PolicySpec.parse("lru"), deployment.plan.joint_capacity_blocks)]
-        views = deployment.replicas if kind == _PREFIX_APPROX else 1
+        view = TierSpec(PolicySpec.parse("lru"), deployment.plan.joint_capacity_blocks)
+        caches = Caches(trace, np.zeros(1), [view])
+        views = range(deployment.replicas if kind == _PREFIX_APPROX else 1)
         return cls(
             kind,
             Rng.of(deployment.seed),
             conversation.astype(np.int64),
             np.full(conversation.max() + 1, NONE, np.int32),
-            StructList.of([simulation.assemble(view)[1][0] for _ in range(views)]),
+            StructList.of([caches.add_replica() for _ in views]),
             new_row(next_in_turn=np.int64),
         )
 
@@ -52,18 +53,15 @@ class Router(Struct):
         row, count = replicas.first.requests[now.request], replicas.length()
         output_tokens = self.mean_output_tokens(replicas)
         chosen, lowest = 0, math.inf
-        for turn in range(count):
+        for turn in range(count if count > 1 else 0):
             index = (self.state.next_in_turn + turn) % count
             replica = item_at(replicas, index)
-            memory = replica.memory
-            hit_blocks = memory.look_up(now.request, row.input_tokens)
-            hit_tokens = min(hit_blocks * memory.page_tokens, row.input_tokens - 1)
+            hit_tokens = self.hit_tokens(replica.pool.hierarchy, now.request, row.input_tokens)
             row.best_hit_tokens = max(row.best_hit_tokens, hit_tokens)
-            known_tokens, load_s = hit_tokens, memory.load_s()
+            known_tokens, load_s = hit_tokens, replica.pool.load_s()
             if self.kind == _PREFIX_APPROX:
-                seen_blocks = self.seen_blocks(index, memory.hierarchy.prompt)
-                known_tokens = min(seen_blocks * memory.page_tokens, row.input_tokens - 1)
-                load_s = 0.0
+                view, load_s = item_at(self.views, index), 0.0
+                known_tokens = self.hit_tokens(view, now.request, row.input_tokens)
             prefill_s = replica.cost.prefill_s(known_tokens, row.input_tokens)
             if self.kind >= _PREFIX:
                 score = self.added_delay_s(replica, row, prefill_s, output_tokens) + load_s
@@ -72,9 +70,17 @@ class Router(Struct):
             if score < lowest:
                 chosen, lowest = index, score
                 row.routed_hit_tokens, row.backlog_s = hit_tokens, prefill_s
-        self.remember(item_at(replicas, chosen), chosen, now)
+        self.home[self.conversation[now.request]] = chosen
+        if self.kind == _PREFIX_APPROX:
+            view = item_at(self.views, chosen)
+            view.prompt.keep_above(row.input_tokens // replicas.first.pool.page_tokens)
+            view.store_from(0, view.prompt, now)
         self.state.next_in_turn += 1
         return chosen
+
+    def hit_tokens(self, hierarchy: Hierarchy, request: int, tokens: int) -> int:
+        page_tokens = hierarchy.tiers.first.rules.block_tokens
+        return min(hierarchy.look_up(request, tokens) * page_tokens, tokens - 1)
 
     def blind_score(self, replica: Scheduler, index: int, request: int) -> float:
         if self.kind == _RANDOM:
@@ -106,19 +112,3 @@ class Router(Struct):
             state = item_at(replicas, index).state
             requests, tokens = requests + state.finished, tokens + state.finished_output_tokens
         return tokens / max(requests, 1)
-
-    def seen_blocks(self, index: int, prompt: Spans) -> int:
-        view = item_at(self.views, index)
-        view.served.clear()
-        view.cache.match(prompt, view.served)
-        view.served.keep_unbroken(0)
-        return int(view.served.size.blocks)
-
-    def remember(self, replica: Scheduler, index: int, now: Moment) -> None:
-        self.home[self.conversation[now.request]] = index
-        if self.kind == _PREFIX_APPROX:
-            view, memory = item_at(self.views, index), replica.memory
-            tokens = replica.requests[now.request].input_tokens
-            memory.hierarchy.prompt.keep_above(tokens // memory.page_tokens)
-            view.clear_moves()
-            view.store(memory.hierarchy.prompt, now, tokens)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from kvtune.cache.hierarchy import let_time_pass
+from kvtune.cache.page_pool import PagePool
 from kvtune.native.structs import Row, Struct, Table, new_row
 from kvtune.policies.core.interface import NONE, Moment
-from kvtune.sim.memory import Memory
+from kvtune.sim.arrivals import Arrivals
 from kvtune.sim.meters import Gaps, Timeline
 from kvtune.sim.step_cost import StepCost
 from kvtune.traces.tree import Int32s
@@ -17,10 +17,11 @@ PEAKS = ("peak_running", "peak_waiting", "peak_demand_pages")
 
 
 def new_state() -> Row:
-    counts = ("running", "waiting", "waiting_pages", "first_waiting", "last_waiting", "admitted")
+    counts = ("running", "waiting", "waiting_pages", "first_waiting", "last_waiting")
     state = new_row(
         clock_s=np.float64,  # the end of the step under way, or the start of the next
         is_in_step=np.bool_,
+        is_blocked=np.bool_,  # the first waiting request didn't fit, and no pin has changed since
         metered_s=np.float64,
         backlog_s=np.float64,  # of prefill that is yet to be done
         decode_s=np.float64,  # what all its requests' prompts add to a decode step
@@ -33,8 +34,9 @@ def new_state() -> Row:
 
 
 class Scheduler(Struct):
-    memory: Memory
-    requests: Table  # shared by the fleet, like the cost and the meters
+    pool: PagePool
+    requests: Table  # shared by the fleet, like the arrivals, the cost and the meters
+    arrivals: Arrivals
     cost: StepCost
     timeline: Timeline
     gaps: Gaps
@@ -48,22 +50,11 @@ class Scheduler(Struct):
         """Queue a request. The replica must have run until now."""
         state, row = self.state, self.requests[now.request]
         self.meter(now.time_s)
-        let_time_pass(self.memory.hierarchy, now)
         self.enqueue(now.request, False)
         state.backlog_s += row.backlog_s
         state.decode_s += self.cost.decode_s[row.input_tokens]
         if not state.is_in_step:
             state.clock_s = now.time_s
-
-    def run_until(self, now_s: float) -> None:
-        """End the steps that end by `now_s`, and start those that start before it."""
-        state = self.state
-        while True:
-            if state.is_in_step and state.clock_s <= now_s:
-                self.finish_step()
-            if state.is_in_step or state.clock_s >= now_s:
-                return
-            self.start_step()
 
     def start_step(self) -> None:
         state, now_s = self.state, float(self.state.clock_s)
@@ -74,14 +65,14 @@ class Scheduler(Struct):
             may_admit = state.preemptions == preemptions_before
             if place >= state.running and not (may_admit and self.admit_next(budget, now_s)):
                 break
-            request = int(self.running[place])
-            row, place = self.requests[request], place + 1
+            now = Moment(self.running[place], now_s)
+            row, place = self.requests[now.request], place + 1
             start = int(row.computed_tokens)
             stop = min(int(row.tokens), start + budget)
             if row.ready_s > now_s:
                 wake_s = min(wake_s, row.ready_s)
-            elif self.make_space(request, stop, now_s):
-                self.compute(request, stop, now_s)
+            elif self.make_space(now, stop):
+                self.compute(now, stop)
                 budget -= stop - start
                 attention_s += self.cost.chunk_attention_s(start, stop)
                 overhead_s = self.cost.prefill_overhead_s if stop - start > 1 else overhead_s
@@ -89,65 +80,84 @@ class Scheduler(Struct):
         step_s = self.cost.weights_s[tokens] + attention_s + overhead_s
         state.is_in_step = tokens > 0
         state.clock_s = now_s + step_s if tokens else wake_s
-        self.count_step(tokens)
+        self.count_steps(int(tokens > 0), tokens)
+
+    def could_admit(self) -> bool:
+        state = self.state
+        return bool(state.waiting and state.running < len(self.running) and not state.is_blocked)
 
     def admit_next(self, budget: int, now_s: float) -> bool:
         """Start the first waiting request if it passes the fit test. It never preempts."""
-        state, memory = self.state, self.memory
-        if not state.waiting or state.running == len(self.running):
+        if not self.could_admit():
             return False
-        request = int(state.first_waiting)
-        row = self.requests[request]
-        hit_blocks = memory.look_up(request, row.tokens)
-        hit_tokens = min(hit_blocks * memory.page_tokens, row.tokens - 1)
-        chunk_pages = memory.pages_for(min(row.tokens, hit_tokens + budget))
-        tested_pages = memory.pages_for(row.tokens) if self.reserves_whole_prompt else chunk_pages
-        spare_pages = memory.free_pages() - (self.watermark_pages if state.running else 0)
-        if tested_pages - memory.shared_hit_blocks() > spare_pages:
+        state, pool, now = self.state, self.pool, Moment(self.state.first_waiting, now_s)
+        row = self.requests[now.request]
+        if not row.was_looked_up:
+            row.was_looked_up = True
+            pool.hierarchy.let_time_pass(now)
+        hit_blocks = pool.hierarchy.look_up(now.request, row.tokens)
+        hit_tokens = min(hit_blocks * pool.page_tokens, row.tokens - 1)
+        chunk_pages = pool.pages_for(min(row.tokens, hit_tokens + budget))
+        tested_pages = pool.pages_for(row.tokens) if self.reserves_whole_prompt else chunk_pages
+        spare_pages = pool.free_pages() - (self.watermark_pages if state.running else 0)
+        if tested_pages - pool.shared_hit_blocks() > spare_pages:
+            state.is_blocked = self.reserves_whole_prompt  # a chunk's size depends on the step
             return False
 
         state.first_waiting, state.waiting = row.next_waiting, state.waiting - 1
-        state.waiting_pages -= memory.pages_for(row.tokens)
-        self.running[state.running] = request
+        state.waiting_pages -= pool.pages_for(row.tokens)
+        self.running[state.running] = now.request
         state.running += 1
-        loaded_tokens = max(hit_tokens - memory.hbm_hit_blocks() * memory.page_tokens, 0)
-        if row.left_before:
+        offered_blocks = 0
+        if row.was_admitted:
             state.resume_hit_tokens += hit_tokens
         else:
-            row.admitted_s, row.hit_tokens, row.loaded_tokens = now_s, hit_tokens, loaded_tokens
-            state.admitted += 1
-        row.load_s += memory.load_s()
-        row.computed_tokens, row.ready_s = hit_tokens, memory.start_loads(now_s)
+            row.was_admitted, row.admitted_s, row.hit_tokens = True, now_s, hit_tokens
+            offered_blocks = row.input_tokens // pool.page_tokens
+            pool.hierarchy.book_hits(now.request)
+        row.load_s += pool.load_s()
+        row.computed_tokens, row.ready_s = hit_tokens, pool.start_loads(now_s)
         # Others are admitted while it loads, so it keeps all the room that it was tested for.
         pages = tested_pages if row.ready_s > now_s else chunk_pages
-        memory.hold(row, Moment(request, now_s), pages, hit_blocks, not row.left_before)
+        pool.hold(row, now, pages, hit_blocks, offered_blocks)
         return True
 
-    def make_space(self, request: int, tokens: int, now_s: float) -> bool:
-        """Preempt the newest requests until `request` has room for `tokens`, or is preempted."""
-        state, memory = self.state, self.memory
-        extra_tokens = tokens - self.requests[request].pages * memory.page_tokens
-        while extra_tokens > 0 and memory.pages_for(extra_tokens) > memory.free_pages():
+    def make_space(self, now: Moment, tokens: int) -> bool:
+        """Preempt the newest requests until this one has room for `tokens`, or is preempted."""
+        state, pool = self.state, self.pool
+        extra_tokens = tokens - self.requests[now.request].pages * pool.page_tokens
+        while extra_tokens > 0 and pool.pages_for(extra_tokens) > pool.free_pages():
             state.running -= 1
             victim = int(self.running[state.running])
-            self.release(victim, now_s)
+            self.release(Moment(victim, now.time_s))
             self.enqueue(victim, True)
             state.preemptions += 1
-            if victim == request:
+            if victim == now.request:
                 return False
         return True
 
-    def compute(self, request: int, stop: int, now_s: float) -> None:
+    def compute(self, now: Moment, stop: int) -> None:
         """Blocks can be found from the moment that the step which fills them is scheduled."""
-        row, memory = self.requests[request], self.memory
-        row.recomputed_tokens += max(min(stop, row.reached_tokens) - row.computed_tokens, 0)
+        row, pool = self.requests[now.request], self.pool
+        again = min(stop, row.reached_tokens)
+        if again > row.computed_tokens:
+            row.recomputed_tokens += again - row.computed_tokens
+            row.recompute_s += self.cost.prefill_s(row.computed_tokens, again)
         row.computed_tokens, row.reached_tokens = stop, max(stop, row.reached_tokens)
         row.is_in_step = True
-        fills_a_block = stop >= (row.pinned_blocks + 1) * memory.page_tokens
-        if fills_a_block or stop > row.pages * memory.page_tokens:
-            pages = max(row.pages, memory.pages_for(stop))
-            blocks = max(row.pinned_blocks, min(stop // memory.page_tokens, row.known_blocks))
-            memory.hold(row, Moment(request, now_s), pages, blocks, False)
+        if stop >= self.next_findable_tokens(row):
+            blocks = min(stop // pool.page_tokens, row.findable_blocks)
+            pool.hold(row, now, max(row.pages, pool.pages_for(stop)), blocks, 0)
+            self.state.is_blocked = False
+        elif stop > row.pages * pool.page_tokens:
+            pool.add_anonymous(pool.pages_for(stop) - row.pages, now)
+            row.pages = pool.pages_for(stop)
+
+    def next_findable_tokens(self, row: Row) -> int:
+        """The length at which a request fills its next block that another might hit."""
+        if row.pinned_blocks >= row.findable_blocks:
+            return int(row.final_tokens)
+        return int(row.pinned_blocks + 1) * self.pool.page_tokens
 
     def finish_step(self) -> None:
         state, now_s, kept = self.state, float(self.state.clock_s), 0
@@ -162,7 +172,8 @@ class Scheduler(Struct):
                 self.running[kept] = request
                 kept += 1
             else:
-                self.release(request, now_s)
+                self.release(Moment(request, now_s))
+                self.arrivals.note_answer(request, now_s)
                 state.decode_s -= self.cost.decode_s[row.input_tokens]
                 state.finished += 1
                 state.finished_output_tokens += row.final_tokens - row.input_tokens
@@ -173,13 +184,17 @@ class Scheduler(Struct):
             row.first_token_s = now_s
             self.state.backlog_s -= row.backlog_s
         else:
-            self.gaps.add(now_s - row.last_token_s)
+            self.gaps.add(now_s - row.last_token_s, 1)
         row.tokens, row.last_token_s = row.tokens + 1, now_s
 
-    def release(self, request: int, now_s: float) -> None:
-        row = self.requests[request]
-        self.memory.let_go(row, Moment(request, now_s))
-        row.left_before = row.left_before or self.state.admitted
+    def release(self, now: Moment) -> None:
+        """Output that no other request could hit enters the cache only here, all at once."""
+        row, pool = self.requests[now.request], self.pool
+        blocks = min(row.computed_tokens // pool.page_tokens, row.known_blocks)
+        if blocks > row.pinned_blocks:
+            pool.hold(row, now, row.pages, blocks, 0)
+        pool.let_go(row, now)
+        self.state.is_blocked = False
 
     def enqueue(self, request: int, at_front: bool) -> None:
         state, row = self.state, self.requests[request]
@@ -192,22 +207,22 @@ class Scheduler(Struct):
             self.requests[state.last_waiting].next_waiting = request
             state.last_waiting = request
         state.waiting += 1
-        state.waiting_pages += self.memory.pages_for(row.tokens)
+        state.waiting_pages += self.pool.pages_for(row.tokens)
 
-    def count_step(self, tokens: int) -> None:
+    def count_steps(self, steps: int, tokens: int) -> None:
         state = self.state
-        state.steps += tokens > 0
+        state.steps += steps
         state.scheduled_tokens += tokens
         state.peak_running = max(state.peak_running, state.running)
         state.peak_waiting = max(state.peak_waiting, state.waiting)
-        demand_pages = self.memory.used_pages() + state.waiting_pages
+        demand_pages = self.pool.used_pages() + state.waiting_pages
         state.peak_demand_pages = max(state.peak_demand_pages, demand_pages)
 
     def meter(self, now_s: float) -> None:
         """Book the levels that have held since the last call. Call it before they change."""
-        state, memory = self.state, self.memory
+        state, pool = self.state, self.pool
         if now_s > state.metered_s:
-            pinned, cached, busy = memory.used_pages(), memory.idle_pages(), int(state.is_in_step)
+            pinned, cached, busy = pool.used_pages(), pool.idle_pages(), int(state.is_in_step)
             levels = pinned, cached, state.waiting, state.running, busy
             self.timeline.add(state.metered_s, now_s, levels)
             state.metered_s = now_s

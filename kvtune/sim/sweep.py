@@ -1,18 +1,30 @@
-"""Many replays of one trace, on all cores."""
+"""Many runs of one trace, on all cores."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from kvtune.cache.plan import TierSpec
-from kvtune.sim.replay import Outcome, Replayer
+from kvtune.traces.trace import Trace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Given = TypeVar("Given", contravariant=True)
+Found = TypeVar("Found", covariant=True)
 Report = Callable[[float], None]
+
+
+class Runner(Protocol[Given, Found]):
+    """A dataclass that runs its trace under whatever it is given."""
+
+    @property
+    def trace(self) -> Trace: ...
+
+    def compile(self, items: Sequence[Given], /) -> None: ...
+
+    def run(self, item: Given, on_progress: Report, /) -> Found: ...
 
 
 def available_cores() -> int:
@@ -25,18 +37,18 @@ def available_cores() -> int:
 class Sweeper:
     """Kernels release the GIL, so threads share one copy of the trace.
 
-    The callbacks get the replays that are added to the work, and the share of one that is done.
+    The callbacks get the runs that are added to the work, and the share of one that is done.
     """
 
     jobs: int = field(default_factory=available_cores)
-    on_planned: Callable[[int], None] = lambda replays: None
-    on_progress: Callable[[float], None] = lambda replays: None
+    on_planned: Callable[[int], None] = lambda runs: None
+    on_progress: Callable[[float], None] = lambda runs: None
 
-    def run(self, simulation: Replayer, plans: Sequence[Sequence[TierSpec]]) -> Iterator[Outcome]:
-        """Yield the outcome of each plan, in order."""
-        self.on_planned(len(plans))
-        simulation.compile(plans)
-        return self.map(simulation.run, plans)
+    def run(self, runner: Runner[Item, Result], items: Sequence[Item]) -> Iterator[Result]:
+        """Yield the result for each item, in order."""
+        self.on_planned(len(items))
+        runner.compile(items)
+        return self.map(runner.run, items)
 
     def map(
         self, work: Callable[[Item, Report], Result], items: Iterable[Item]
@@ -44,13 +56,13 @@ class Sweeper:
         """Yield `work(item, report)` for each item, in order. It must report now and then."""
         abandoned = Event()
 
-        def report_or_stop(replays: float) -> None:
+        def report_or_stop(runs: float) -> None:
             if abandoned.is_set():
                 raise CancelledError
-            self.on_progress(replays)
+            self.on_progress(runs)
 
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
                 yield from pool.map(lambda item: work(item, report_or_stop), items)
             finally:
-                abandoned.set()  # so that Ctrl-C doesn't wait for the running replays
+                abandoned.set()  # so that Ctrl-C doesn't wait for the running runs

@@ -16,8 +16,8 @@ class Given(dict):
     def __init__(self, **plans):
         for name, values in plans.items():
             values = np.array(values, float)
-            self[name] = SimpleNamespace(request_time_s=values, request_hit_tokens=values)
-        self.accounting = SimpleNamespace(trace=values)
+            self[name] = SimpleNamespace(prefill_s=values, ttft_s=values, hit_tokens=values)
+        self.base = SimpleNamespace(plan=name)
 
 
 def test_a_steady_gain_has_no_spread():
@@ -81,5 +81,5 @@ def stack_model(seed, reuse_chance):
 )
 def test_noise_is_not_a_reason_to_switch(engine, sizes, reuse_chance):
     reports = [advise(stack_model(seed, reuse_chance), engine, **sizes) for seed in range(20)]
-    assert all(report.alternatives for report in reports)
+    assert all(report.screened for report in reports)
     assert sum(report.recommended != report.default for report in reports) <= 1

@@ -1,43 +1,13 @@
-"""`recommend` under load: pins, replicas and the overload warning."""
-
-import random
+"""`recommend` under load: pins, queues, replicas and overload."""
 
 import numpy as np
 import pytest
 
-from kvtune.advice.load import traffic_of_one_replica
-from kvtune.policies.registry import POLICIES
-from kvtune.records.choices import RouterName
-from kvtune.sim.replay import Replayer
-from kvtune.traces.load import load_trace
+from kvtune.advice.screen import split_by_replica
+from kvtune.records.choices import HitRule, RouterName
 from tests.support.advice import COST, advise
-from tests.support.replays import hits, squared_cost, tier
-from tests.support.serving import served
-from tests.support.traces import branching_prompts, capacities_for, letters, trace_of
-
-
-def hits_with_pins(trace, ends_before, *tiers):
-    simulation = Replayer(trace, squared_cost(trace), ends_before=np.array(ends_before))
-    return simulation.run([tier(*spec) for spec in tiers]).ledger.hit_blocks.sum(axis=0)
-
-
-def test_what_a_running_request_pins_is_no_room_for_others():
-    # B runs to the end. Its block and its output's two leave room for three, not for A C D E.
-    trace = trace_of(letters("BACDEA"), block_tokens=64, output_tokens=[129, 0, 0, 0, 0, 0])
-    assert hits_with_pins(trace, [1, 2, 3, 4, 5, 6], ("lru", 6))[-1] == 1
-    assert hits_with_pins(trace, [6, 2, 3, 4, 5, 6], ("lru", 6))[-1] == 0
-    assert hits_with_pins(trace, [6, 2, 3, 4, 5, 6], ("lru", 7))[-1] == 1
-
-
-@pytest.mark.parametrize("policy", POLICIES)
-def test_any_overlaps_fit_any_cache(policy):
-    for seed in range(6):
-        prompts, rng = branching_prompts(seed), random.Random(seed)
-        trace = trace_of(prompts, block_tokens=32, extra_tokens=seed % 2, output_tokens=40)
-        ends_before = [request + rng.choice([1, 3, 50]) for request in range(len(trace))]
-        unlimited = hits_with_pins(trace, ends_before, ("lru", 10_000))
-        for capacity in capacities_for(prompts):
-            assert (hits_with_pins(trace, ends_before, (policy, capacity)) <= unlimited).all()
+from tests.support.replays import hits
+from tests.support.traces import letters, trace_of
 
 
 def long_prompts(count, distinct, gap_s, **more):
@@ -64,14 +34,16 @@ def test_replicas_split_the_load_that_one_cannot_serve():
     one, four = (advise(trace, "vllm", hbm="100blocks", replicas=count) for count in (1, 4))
     assert (one.load.overloaded, "overloaded" in codes(one)) == (True, True)
     assert (four.load.overloaded, "overloaded" in codes(four)) == (False, False)
-    assert four.trace.requests == pytest.approx(50, abs=5)
+    assert (four.trace.requests, four.default.input_tokens) == (200, 50 * 8192)
+    assert four.default.prefill_time_s == pytest.approx(50 * 0.2668, rel=1e-3)
+    assert one.default.ttft_p99_s == pytest.approx(198 * 0.2668 - 19.7, rel=1e-3)  # the 198th's
 
 
 def test_a_quiet_day_does_not_hide_an_overload():
     # Request n waits n * 0.17 s, so all but 180 of 600 wait half a minute.
     times_s = [*(n / 10 for n in range(600)), 172_800]
     trace = trace_of([[n] * 16 for n in range(601)], times_s=times_s, block_tokens=512)
-    assert traffic_of_one_replica(trace, COST, {"hbm": 100}, 1, RouterName.PREFIX).load.overloaded
+    assert advise(trace, "vllm", hbm="100blocks").load.overloaded
 
 
 def test_the_router_decides_what_a_replica_can_reuse():
@@ -83,14 +55,23 @@ def test_the_router_decides_what_a_replica_can_reuse():
     assert (blind, aware > 0.9) == (0, True)
 
 
-@pytest.mark.parametrize("policy", ["lru", "arc", "lru:probation=0.2"])
-def test_pinned_replays_come_closer_to_the_scheduler(pytestconfig, policy):
-    trace = load_trace([pytestconfig.rootpath / "sample_traces/shared-prefix.jsonl.gz"])
-    traffic = traffic_of_one_replica(trace, COST, {"hbm": 512}, 1, RouterName.PREFIX)
-    scheduled = served(trace, (policy, 512)).requests.hit_tokens.sum() / trace.block_tokens
-    pinned = hits_with_pins(trace, traffic.ends_before, (policy, 512)).sum()
-    unpinned = sum(hits(trace, policy, 512))
-    assert abs(pinned - scheduled) < abs(unpinned - scheduled) / 2
+def test_in_the_screen_replicas_share_nothing():
+    trace = trace_of(letters("AB ABC AB ABC AD"))
+    assert hits(split_by_replica(trace, np.array([0, 1, 0, 0, 1])), "lru", 99) == [0, 0, 2, 2, 1]
+
+
+def test_refused_requests_are_left_out_of_every_figure():
+    trace = trace_of(letters("A BCDEFG A"), block_tokens=512, extra_tokens=1)
+    advice = advise(trace, "vllm", hbm="4blocks")
+    assert (advice.default.input_tokens, advice.default.token_hit_ratio) == (1026, 512 / 1026)
+    assert advice.sizing.fp8.token_hit_ratio == 512 / 1026  # though fp8 would fit the third
+    assert "requests_exceed_hbm" in codes(advice)
+
+
+def test_hits_after_a_miss_are_only_replayed():
+    advice = advise(long_prompts(40, 10, 0.01), hbm="99blocks", hit_rule=HitRule.ANY, replicas=2)
+    assert (advice.load, advice.screened) == (None, [])
+    assert "load_not_simulated" in codes(advice)
 
 
 def test_a_slow_ssd_is_told_the_bandwidth_at_which_it_would_pay():

@@ -12,7 +12,7 @@ from tests.support.traces import trace_of
 
 
 def tried(advice):
-    return {tier.policy for plan in advice.alternatives for tier in plan.tiers}
+    return {tier.policy for plan in advice.alternatives + advice.screened for tier in plan.tiers}
 
 
 def codes(advice):
@@ -75,7 +75,7 @@ def test_only_what_the_evidence_supports_is_tried():
     """A loop of short prompts has no one-off block, and depth costs next to nothing."""
     advice = advise(trace_of([[key] for key in range(6)] * 3), hbm="4blocks")
     assert not {"s3fifo", "forecast", "lru:probation=0.05"} & tried(advice)
-    assert "only 0.0% of what LRU writes" in advice.tiers[0].reasons[1]
+    assert "only 0% of what LRU writes" in advice.tiers[0].reasons[1]
     assert "Depth hardly matters" in advice.tiers[0].reasons[2]
 
 

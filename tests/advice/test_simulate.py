@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kvtune.advice.simulate.diagnosis import find_backlogs
+from kvtune.advice.diagnosis import find_backlogs
 from kvtune.traces.store import write_store
 from tests.support.serving import served
 from tests.support.traces import trace_of
@@ -135,7 +135,6 @@ def test_a_plan_brings_its_model_sizes_and_policies(kvtune, stored, tmp_path):
     document = kvtune("simulate", trace, "--json --plan", plan).document
     assert (document["settings"]["hbm_pages"], document["settings"]["dram_pages"]) == (90, 200)
     assert document["results"][0]["loaded_tokens"] == (300 - 2 * 9) * 8192
-    assert kvtune("simulate", trace, "--tp 2 --plan", plan).code == 2
 
 
 def test_requests_that_never_fit_are_reported(kvtune, stored):

@@ -5,26 +5,30 @@ A block is 4,096 tokens of Llama-3.1-8B, so 0.5 GiB, on an H100 at half of 989 T
 
 import io
 import math
+from dataclasses import replace
 
 import msgspec
 import pytest
 
-from kvtune.advice.sizing import SizingGoals, size_up
+from kvtune.advice.screen import Screen
+from kvtune.advice.sizing.curve import SizeCurve
+from kvtune.advice.sizing.size_up import size_up
 from kvtune.advice.trials import Trials
-from kvtune.advice.unrestricted import Unrestricted
-from kvtune.analysis.accounting import Accounting
 from kvtune.commands.goals import SizingOptions
+from kvtune.engines.unrestricted import Unrestricted
 from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
 from kvtune.models.gpus import load_gpu
 from kvtune.models.replica import Replica
-from kvtune.records.choices import HitRule, Placement
-from kvtune.records.sizing import Sizing
+from kvtune.records.choices import Placement
+from kvtune.records.sizing import Sizing, SizingGoals
 from kvtune.reports.page import Page
-from kvtune.reports.pages.sizing import sizing_sections
+from kvtune.reports.pages.sizing import sizing_sections, target_line
 from kvtune.reports.terminal import render_page
+from kvtune.sim.deployment import Deployment
 from kvtune.sim.sweep import Sweeper
+from tests.support.serving import BATCHING
 from tests.support.traces import letters, trace_of
 
 GIB = 2**30
@@ -43,15 +47,17 @@ LONG_TAIL = "Z" + "AB" * 10 + "ACDEFGHI" + "Z"
 def trials_of(text, *, tp=1, kv_dtype="bf16", times_s=None, **rates):
     trace = trace_of(letters(text), block_tokens=4096, times_s=times_s)
     replica = Replica(load_model("llama-3.1-8b"), load_gpu("h100"), tp, kv_dtype)
-    cost = CostModel.for_replica(replica, **rates)
-    return Trials(Accounting(trace, replica), cost, HitRule.PREFIX, Sweeper(1))
+    base = Deployment(CostModel.for_replica(replica, **rates), None, BATCHING, page_tokens=4096)
+    return Trials(Screen(trace, replica), base, Sweeper(1))
 
 
 def sized(trials, blocks, *, engine=Unrestricted, change=lambda plan: plan, **goals):
+    """Judged by replay, so that no request waits."""
     trials = trials_of(trials) if isinstance(trials, str) else trials
-    engine = engine(trials.cost.replica, 4096)
-    default = engine.default_plan(blocks)
-    return size_up(trials, engine, change(default), default, SizingGoals(**goals))
+    engine = engine(trials.base.cost.replica, 4096)
+    trials.base = replace(trials.base, plan=engine.default_plan(blocks))
+    curve = SizeCurve(trials.runner.accounting, trials)
+    return size_up(curve, engine, change(trials.base.plan), SizingGoals(**goals))
 
 
 def exclusive(plan):
@@ -63,7 +69,8 @@ def verdicts(sizing):
 
 
 def report(sizing):
-    return " ".join(render_page(Page("", sizing_sections(sizing)), io.StringIO()).split())
+    page = Page(target_line(sizing.target) if sizing.target else "", sizing_sections(sizing))
+    return " ".join(render_page(page, io.StringIO()).split())
 
 
 def test_the_knee_leaves_out_the_last_tenth_of_the_saving():
@@ -255,3 +262,9 @@ def test_a_bad_option_gets_one_clear_error(options, message):
 def test_options_become_goals():
     options = SizingOptions(target_hit_ratio=0.4, gpu_price=2.5, dram_price=1, ssd_price=0)
     assert msgspec.structs.astuple(options.goals(0.05)) == (0.4, 2.5, 1, 0, 0.05)
+
+
+def test_a_replica_saves_no_more_than_the_day_that_it_has():
+    """With no cache the loop takes 12 x 0.1245 s, thrice the trace's length. A cache halves it."""
+    savings = sized(trials_of(LOOP, times_s=[0] * 11 + [0.5]), {"hbm": 6}).savings
+    assert savings.gpu_hours_per_day_vs_no_cache == pytest.approx(12)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from kvtune.advice.stored_plan import cost_model_of, plan_of, recommended_plan
+from kvtune.advice.stored_plan import plan_of, planned_fleet
 from kvtune.commands.hardware import ServerOptions
 from kvtune.errors import InputError
 from kvtune.records.recommendation import Recommendation
@@ -13,7 +13,7 @@ from kvtune.reports.json_document import to_json
 from tests.support import advice
 from tests.support.traces import trace_of
 
-COST = ServerOptions(model="Llama-3.1-8B", tp=2, kv_dtype="fp8", utilization=0.4).cost_model()
+COST = ServerOptions(model="Llama-3.1-8B", tp=2, kv_dtype="fp8", utilization=0.4).fleet().cost
 CONFIG = {
     "model_type": "llama",
     "hidden_size": 256,
@@ -22,11 +22,11 @@ CONFIG = {
     "num_attention_heads": 4,
     "vocab_size": 1000,
 }
+TRACE = trace_of([[key] for key in range(6)] * 2, block_tokens=512)
 
 
 def advise(cost=COST):
-    trace = trace_of([[key] for key in range(6)] * 2, block_tokens=512)
-    return advice.advise(trace, "any", cost, hbm="4blocks", dram="2blocks")
+    return advice.advise(TRACE, "any", cost, hbm="4blocks", dram="2blocks")
 
 
 @pytest.fixture
@@ -42,15 +42,15 @@ def described(plan):
 
 def test_plans_and_costs_come_back(report):
     hbm = ("hbm", "lru", 4, "write-through")
-    assert described(recommended_plan(report)) == [hbm, ("dram", "lru", 2, "exclusive")]
-    assert described(plan_of(report.default)) == [hbm, ("dram", "lru", 2, "write-through")]
+    assert described(plan_of(report.tiers)) == [hbm, ("dram", "lru", 2, "exclusive")]
+    assert described(plan_of(report.default.tiers)) == [hbm, ("dram", "lru", 2, "write-through")]
     assert report.settings["model_source"] == "Llama-3.1-8B"
-    assert cost_model_of(report) == COST
+    assert planned_fleet(report).cost == COST
 
 
 def test_an_edited_policy_counts(report):
     report.tiers[0].policy = "fifo"
-    assert recommended_plan(report).tiers[0].policy.text == "fifo"
+    assert plan_of(report.tiers).tiers[0].policy.text == "fifo"
 
 
 @pytest.mark.parametrize(
@@ -69,23 +69,24 @@ def test_bad_edits(report, level, change, words):
     fields = msgspec.to_builtins(report)
     fields["tiers"][level] |= change
     with pytest.raises(InputError, match=words):
-        recommended_plan(msgspec.convert(fields, Recommendation))
+        plan_of(msgspec.convert(fields, Recommendation).tiers)
 
 
-def test_a_model_of_another_kv_size(report):
-    with pytest.raises(InputError, match=r"131,072 KV bytes a token.* 65,536"):
-        cost_model_of(report, "qwen3-32b")
+def test_another_model_gets_the_plans_bytes(report):
+    """A token takes 65,536 bytes of the plan's model in fp8, and 131,072 of Qwen3-32B."""
+    deployment = planned_fleet(report, "qwen3-32b").deploy(TRACE).deployment
+    assert deployment.plan.capacities_blocks == {"hbm": 2, "dram": 1}
 
 
 def test_a_config_that_has_moved(tmp_path):
     config = tmp_path / "mine.json"
     config.write_text(json.dumps(CONFIG))
-    report = advise(ServerOptions(model=str(config)).cost_model())
-    assert cost_model_of(report).replica.model.hidden_size == 256
+    report = advise(ServerOptions(model=str(config)).fleet().cost)
+    assert planned_fleet(report).cost.replica.model.hidden_size == 256
     moved = config.rename(tmp_path / "moved.json")
     with pytest.raises(InputError, match="--model"):
-        cost_model_of(report)
-    assert cost_model_of(report, str(moved)).replica.model.hidden_size == 256
+        planned_fleet(report)
+    assert planned_fleet(report, str(moved)).cost.replica.model.hidden_size == 256
 
 
 def test_a_trial_charges_each_request_its_overhead():

@@ -5,13 +5,15 @@ from itertools import pairwise
 
 import pytest
 
-from kvtune.engines.registry import ENGINES, engine_named
-from kvtune.errors import InputError
+from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.engines.registry import ENGINES
 from kvtune.models.catalog import load_model
 from kvtune.models.gpus import load_gpu
 from kvtune.models.replica import Replica
-from kvtune.records.choices import Placement
+from kvtune.records.choices import EngineName, Placement
 from kvtune.units import parse_size
+from tests.support.advice import COST
+from tests.support.traces import trace_of
 
 HBM, TWO, THREE = {"hbm": 10}, {"hbm": 10, "dram": 100}, {"hbm": 10, "dram": 100, "ssd": 1000}
 NO_DRAM = {"hbm": 10, "ssd": 1000}
@@ -20,7 +22,7 @@ NO_DRAM = {"hbm": 10, "ssd": 1000}
 def deployed(name, sizes_gib, model="llama-3.1-8b", block_tokens=64, **options):
     """Return an engine and its default plan."""
     replica = Replica(load_model(model), load_gpu("h100"), **options)
-    engine = engine_named(name, replica, block_tokens)
+    engine = ENGINES[name](replica, block_tokens)
     blocks = {
         tier: parse_size(f"{gib}GiB").to_blocks(block_tokens, replica.kv_bytes_per_token)
         for tier, gib in sizes_gib.items()
@@ -44,9 +46,10 @@ def policies(plans, level):
     return [plan.tiers[level].policy.text for plan in plans]
 
 
-def test_an_unknown_engine_lists_the_known_ones():
-    with pytest.raises(InputError, match="vllm, sglang, lmcache"):
-        deployed("tgi", HBM)
+def test_an_unknown_engine_lists_the_known_ones(kvtune, letters):
+    finished = kvtune("recommend", letters("ab"), "--model llama-3.1-8b --engine tgi")
+    assert finished.code == 2
+    assert all(name in finished.err for name in ("vllm", "sglang", "lmcache"))
 
 
 def test_100_gib_is_a_total_for_vllm_and_53_gb_a_rank_for_sglang():
@@ -118,8 +121,9 @@ def test_the_kv_dtype_is_selected_or_else_noted(name, value):
     ],
 )
 def test_a_coarse_trace_is_pointed_out(name, block_tokens, is_coarse):
-    found = caveats(*deployed(name, TWO, block_tokens=block_tokens))
-    assert ("trace_too_coarse" in found) == is_coarse
+    trace = trace_of([[1, 2]], block_tokens=block_tokens)
+    notices = FleetSpec(cost=COST, engine=EngineName(name)).deploy(trace).notices
+    assert ("trace_too_coarse" in {notice.code for notice in notices}) == is_coarse
 
 
 def test_a_latent_kv_is_kept_once_unless_each_rank_has_a_pool():

@@ -10,7 +10,7 @@ from kvtune.errors import InputError
 from kvtune.models.cost import CostModel, Link
 from kvtune.records.calibration import Calibration
 
-PRESET = ServerOptions(model="llama-3.1-8b").cost_model()
+PRESET = ServerOptions(model="llama-3.1-8b").fleet().cost
 TOKEN_FLOPS = 2 * 6_979_321_856
 
 
@@ -36,7 +36,7 @@ def calibration(**changes):
     [("llama-3.1-8b", 1, 6_979_321_856), ("qwen3-coder-30b-a3b", 2, 2_730_491_904)],
 )
 def test_by_default_a_hole_costs_one_read_of_the_active_weights(model, tp, weights):
-    cost = ServerOptions(model=model, tp=tp).cost_model()
+    cost = ServerOptions(model=model, tp=tp).fleet().cost
     extra_s = cost.compute_time_s(64, 1e12, holes=3) - cost.compute_time_s(64, 1e12)
     assert extra_s == pytest.approx(3 * 2 * weights / (tp * 0.8 * 3.35e12))
 
@@ -79,8 +79,8 @@ def test_given_rates_win_over_the_file(tmp_path):
     path = tmp_path / "c.json"
     path.write_bytes(msgspec.json.encode(calibration(ssd_load_bytes_per_s=3e9)))
     options = ServerOptions(model="llama-3.1-8b", calibration=str(path))
-    assert options.cost_model().attention_flops_per_s == 4e14
-    cost = replace(options, utilization=0.25, host_bandwidth="10GB/s").cost_model()
+    assert options.fleet().cost.attention_flops_per_s == 4e14
+    cost = replace(options, utilization=0.25, host_bandwidth="10GB/s").fleet().cost
     assert cost.weight_flops_per_s == cost.attention_flops_per_s == 989e12 / 4
     assert cost.links == {"dram": Link(10e9, 10e-6, 256), "ssd": Link(3e9, 0, 256)}
     assert cost.request_overhead_s == 0.003

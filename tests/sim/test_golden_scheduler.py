@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kvtune.sim.deployment import Batching
+from kvtune.engines.engine import Batching
 from kvtune.traces.shaping import reblock, select
 from tests.support.serving import served
 from tests.support.shared_data import generated_rows, generated_trace, golden_rows, shared_trace

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kvtune.engines.engine import Batching
 from kvtune.errors import InputError
 from kvtune.policies.registry import POLICIES
 from kvtune.records.choices import RouterName
-from kvtune.sim.deployment import Batching
 from kvtune.sim.meters import CACHED, PINNED
 from tests.support.advice import COST
 from tests.support.replays import hits, replay
@@ -49,7 +49,7 @@ def test_a_request_that_can_never_fit_is_left_out():
 
 def test_times_follow_the_cost_model():
     run = served(trace_of([list(range(512))], output_tokens=2), ("vllm-lru", 600))
-    assert run.ttft_s(0.5) == pytest.approx(0.2668, abs=1e-4)
+    assert run.ttft_s[0] == pytest.approx(0.2668, abs=1e-4)
     read_bytes = 2 * (6_979_321_856 + 128_256 * 4096) + 8193 * 131_072
     assert run.gaps.quantile_s(0.5) == pytest.approx(read_bytes / (0.8 * 3.35e12), rel=0.005)
 
@@ -57,8 +57,9 @@ def test_times_follow_the_cost_model():
 def test_a_load_delays_its_request_but_not_the_gpu():
     long, other = list(range(512)), list(range(1000, 1512))
     trace = trace_of([long, other, long, [7]], times_s=[0, 1, 2, 2], extra_tokens=1)
-    rows = served(trace, ("vllm-lru", 516), ("lru", 2000)).requests
-    assert (rows.hit_tokens[2], rows.loaded_tokens[2]) == (8192, 8192 - 3 * 16)
+    run = served(trace, ("vllm-lru", 516), ("lru", 2000))
+    rows = run.requests
+    assert (rows.hit_tokens[2], run.tier_hit_tokens().tolist()) == (8192, [3 * 16, 8192 - 3 * 16])
     assert rows.first_token_s[2] - 2 > COST.load_time_s("dram", 8000) > rows.first_token_s[3] - 2
 
 
@@ -77,8 +78,8 @@ def test_one_request_at_a_time_hits_what_replay_does(seed):
 def test_lower_tiers_hit_what_replay_does(seed, below):
     trace = trace_of(branching_prompts(seed), block_tokens=64, extra_tokens=5)
     tiers = ("vllm-lru", trace.longest_blocks + 2), below
-    rows = served(trace, *tiers, batching=ALONE).requests
-    assert (rows.loaded_tokens // 64).tolist() == replay(trace, *tiers).hit_blocks[1].tolist()
+    hit_blocks = served(trace, *tiers, batching=ALONE).ledger.hit_blocks
+    assert hit_blocks.tolist() == replay(trace, *tiers).hit_blocks.tolist()
 
 
 def test_the_conversation_trace_one_at_a_time_hits_what_replay_does(shared):

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from kvtune.cache.hierarchy import serve_requests
 from kvtune.cache.plan import TierSpec
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule, Placement
 from kvtune.sim.replay import Replayer
 
 
-def tier(policy, capacity_blocks, placement="write-through"):
-    return TierSpec(PolicySpec.parse(policy), capacity_blocks, Placement(placement))
+def tier(policy, capacity_blocks, placement="write-through", is_shared=False):
+    return TierSpec(PolicySpec.parse(policy), capacity_blocks, Placement(placement), is_shared)
 
 
 def squared_cost(trace):
@@ -20,10 +19,8 @@ def squared_cost(trace):
 
 def replay(trace, *tiers, rule="prefix"):
     """Return the Ledger of a replay through tiers of (policy, capacity[, placement])."""
-    simulation = Replayer(trace, squared_cost(trace), HitRule(rule))
-    hierarchy, _ = simulation.assemble([tier(*spec) for spec in tiers])
-    serve_requests(hierarchy, 0, len(trace))
-    return hierarchy.ledger
+    replayer = Replayer(trace, squared_cost(trace), HitRule(rule))
+    return replayer.run([tier(*spec) for spec in tiers]).ledger
 
 
 def hits(trace, policy, capacity_blocks, rule="prefix"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kvtune.records.common import Notice
 from kvtune.records.simulation import Remedy, RouterResult
+from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet import fitting
 from kvtune.traces.trace import Trace
 from kvtune.units import format_duration
@@ -12,17 +13,17 @@ _LEAST_TARGETS_PER_TRACE = 10
 
 
 def rejection_notices(
-    result: RouterResult, remedies: Sequence[Remedy], paged: Trace, hbm_pages: int
+    result: RouterResult, trace: Trace, deployment: Deployment, remedies: Sequence[Remedy]
 ) -> Iterator[Notice]:
     if not result.rejected_requests:
         return
     message = (
         f"{result.rejected_requests:,} requests can never fit in "
-        f"{hbm_pages * paged.block_tokens:,} tokens of HBM with their output. They are left out of "
-        "every figure."
+        f"{deployment.in_pages(trace.block_tokens).pool_tokens:,} tokens of HBM with their output. "
+        "They are left out of every figure."
     )
-    gained = int(fitting(paged, 2 * hbm_pages).sum()) - result.served_requests
-    if gained and any(remedy.remedy == "fp8" for remedy in remedies):
+    in_fp8 = deployment.in_fp8() if remedies else None
+    if in_fp8 and (gained := int(fitting(trace, in_fp8).sum()) - result.served_requests):
         message += f" Only the fp8 remedy serves {gained:,} of them, so its load is heavier."
     yield Notice("requests_rejected", message)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kvtune.records.simulation import MaxLoad
 from kvtune.sim.deployment import Deployment
-from kvtune.sim.fleet import FleetRun
+from kvtune.sim.fleet_run import FleetRun, percentile
 from kvtune.traces.trace import Trace
 
 TARGET_QUANTILE = 0.9
@@ -14,20 +14,20 @@ _BISECTIONS = 5  # to within 2.2%
 
 
 def find_max_load(
-    served: FleetRun, target_s: float, serve: Callable[[Trace, Deployment], FleetRun]
+    run: FleetRun, target_s: float, serve: Callable[[Trace, Deployment], FleetRun]
 ) -> MaxLoad:
     """Double or halve the rate until the verdict turns, then bisect. The result has been run."""
-    trace = served.trace
+    trace = run.trace
 
     def meets(doublings: float) -> bool:
         paced = replace(trace, arrival_s=trace.arrival_s / 2**doublings)
-        return serve(paced, served.deployment).ttft_s(TARGET_QUANTILE) <= target_s
+        return percentile(serve(paced, run.deployment).ttft_s, TARGET_QUANTILE) <= target_s
 
     def found(doublings: float, is_lower_bound: bool = False) -> MaxLoad:
-        requests_per_s = int(served.was_served.sum()) / float(trace.arrival_s[-1])
+        requests_per_s = int(run.was_served.sum()) / float(trace.arrival_s[-1])
         return MaxLoad(2**doublings, 2**doublings * requests_per_s, is_lower_bound)
 
-    meets_as_is = served.ttft_s(TARGET_QUANTILE) <= target_s
+    meets_as_is = percentile(run.ttft_s, TARGET_QUANTILE) <= target_s
     tried, step = 0, 1 if meets_as_is else -1
     while meets(tried + step) == meets_as_is:
         tried += step

@@ -5,76 +5,73 @@ import math
 import numpy as np
 from msgspec.structs import asdict
 
-from kvtune.advice.simulate.diagnosis import find_backlogs
-from kvtune.analysis.accounting import share
+from kvtune.advice.diagnosis import find_backlogs
 from kvtune.records.simulation import Backlog, Cause, Levels, MaxLoad, RouterResult, Service
-from kvtune.sim.fleet import FleetRun
+from kvtune.sim.fleet_run import FleetRun, percentile
 from kvtune.sim.meters import CACHED, PINNED, RUNNING, WAITING
 
 _SECONDS_PER_HOUR = 3600
 
 
-def service_of(served: FleetRun, backlogs: list[Backlog], gpu_price: float | None) -> Service:
-    trace, deployment, rows = served.trace, served.deployment, served.requests[served.was_served]
-    input_tokens = int(trace.input_tokens[served.was_served].sum())
-    output_tokens = int(trace.output_tokens[served.was_served].sum())
-    gpu_hours = deployment.replicas * deployment.cost.replica.tp * served.duration_s
+def service_of(run: FleetRun, backlogs: list[Backlog], gpu_price: float | None) -> Service:
+    trace, deployment = run.trace, run.deployment
+    input_tokens = int(trace.input_tokens[run.was_served].sum())
+    output_tokens = int(trace.output_tokens[run.was_served].sum())
+    gpu_hours = deployment.replicas * deployment.cost.replica.tp * run.duration_s
     gpu_hours /= _SECONDS_PER_HOUR
 
     def cost_per_million(tokens: int) -> float | None:
         return gpu_price * gpu_hours * 1e6 / tokens if gpu_price is not None and tokens else None
 
-    hit_ratio = share(rows.hit_tokens.sum(), input_tokens)
     return Service(
-        ttft_p50_s=served.ttft_s(0.5),
-        ttft_p90_s=served.ttft_s(0.9),
-        ttft_p99_s=served.ttft_s(0.99),
-        inter_token_p50_s=served.gaps.quantile_s(0.5),
-        inter_token_p90_s=served.gaps.quantile_s(0.9),
-        inter_token_p99_s=served.gaps.quantile_s(0.99),
-        output_tokens_per_s=output_tokens / served.duration_s,
-        token_hit_ratio=hit_ratio if trace.origin.has_ids else None,
+        ttft_mean_s=float(run.ttft_s.mean()),
+        ttft_p50_s=percentile(run.ttft_s, 0.5),
+        ttft_p90_s=percentile(run.ttft_s, 0.9),
+        ttft_p99_s=percentile(run.ttft_s, 0.99),
+        inter_token_p50_s=run.gaps.quantile_s(0.5),
+        inter_token_p90_s=run.gaps.quantile_s(0.9),
+        inter_token_p99_s=run.gaps.quantile_s(0.99),
+        output_tokens_per_s=output_tokens / run.duration_s,
+        token_hit_ratio=run.token_hit_ratio if trace.origin.has_ids else None,
         thrashing=any(backlog.cause is not Cause.OVERLOAD for backlog in backlogs),
         cost_per_million_tokens=cost_per_million(input_tokens + output_tokens),
         cost_per_million_output_tokens=cost_per_million(output_tokens),
     )
 
 
-def router_result(
-    served: FleetRun, gpu_price: float | None, max_load: MaxLoad | None
-) -> RouterResult:
-    rows, counts, page_tokens = served.requests, served.counts, served.trace.block_tokens
-    backlogs = find_backlogs(served)
+def router_result(run: FleetRun, gpu_price: float | None, max_load: MaxLoad | None) -> RouterResult:
+    rows, counts, page_tokens = run.requests, run.counts, run.trace.block_tokens
+    backlogs = find_backlogs(run)
     return RouterResult(
-        **asdict(service_of(served, backlogs, gpu_price)),
-        router=served.deployment.router,
-        served_requests=int(served.was_served.sum()),
-        rejected_requests=int((~served.was_served).sum()),
-        held_requests=int((served.entry_s > served.trace.arrival_s).sum()),
-        duration_s=served.duration_s,
+        **asdict(service_of(run, backlogs, gpu_price)),
+        router=run.deployment.router,
+        served_requests=int(run.was_served.sum()),
+        rejected_requests=int((~run.was_served).sum()),
+        held_requests=int((run.entry_s > run.trace.arrival_s).sum()),
+        duration_s=run.duration_s,
         steps=counts["steps"],
         preemptions=counts["preemptions"],
         scheduled_tokens=counts["scheduled_tokens"],
         recomputed_tokens=int(rows.recomputed_tokens.sum()),
         hit_tokens=int(rows.hit_tokens.sum()),
-        loaded_tokens=int(rows.loaded_tokens.sum()),
+        loaded_tokens=int(run.tier_hit_tokens()[1:].sum()),
         resume_hit_tokens=counts["resume_hit_tokens"],
-        mean_waiting_requests=served.mean_level(WAITING),
+        mean_waiting_requests=run.mean_level(WAITING),
         peak_waiting_requests=counts["peak_waiting"],
         peak_running_requests=counts["peak_running"],
-        mean_pinned_tokens=served.mean_level(PINNED) * page_tokens,
+        mean_pinned_tokens=run.mean_level(PINNED) * page_tokens,
         peak_demand_tokens=counts["peak_demand_pages"] * page_tokens,
         backlogs=backlogs,
-        timeline=_timeline(served),
+        timeline=_timeline(run),
         max_load=max_load,
     )
 
 
-def _timeline(served: FleetRun) -> list[Levels]:
-    slice_s, page_tokens = float(served.timeline.scale.slice_s), served.trace.block_tokens
-    starts_s = slice_s * np.arange(math.ceil(served.duration_s / slice_s))
-    replica_s = np.minimum(slice_s, served.duration_s - starts_s) * served.deployment.replicas
-    means = served.timeline.integrals[: len(starts_s)] / replica_s[:, None]
+def _timeline(run: FleetRun) -> list[Levels]:
+    slice_s, page_tokens = float(run.timeline.scale.slice_s), run.trace.block_tokens
+    starts_s = slice_s * np.arange(math.ceil(run.duration_s / slice_s))
+    replica_s = np.minimum(slice_s, run.duration_s - starts_s) * run.deployment.replicas
+    means = run.timeline.integrals[: len(starts_s)] / replica_s[:, None]
     return [
         Levels(
             time_s,

@@ -7,42 +7,35 @@ from kvtune.advice.sizing.curve import BySize, SizeCurve, reach_blocks, smallest
 from kvtune.advice.sizing.daily import Daily
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
-from kvtune.errors import InputError
-from kvtune.records.sizing import KNEE_SHARE, Addition, Verdict
-
-TIERS = ("hbm", "dram", "ssd")
+from kvtune.records.media import Medium
+from kvtune.records.sizing import KNEE_SHARE, Addition, Verdict, Worth
 
 
 def with_tier(engine: Engine, default: Plan, tier: str, blocks: int) -> Plan | str:
     """The engine's default plan with this tier too, or why it can't have it."""
     sizes = default.capacities_blocks | {tier: blocks}
-    try:
-        plan = engine.default_plan({name: sizes[name] for name in TIERS if name in sizes})
-    except InputError as error:
-        return str(error)
+    plan = engine.default_plan({name.value: sizes[name] for name in Medium if name in sizes})
     return engine.refusal(plan) or plan
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """The curve picks a size, and a replay of `plan` has the last word."""
+    """The curve picks a size, and a trial of `plan` has the last word."""
 
     curve: SizeCurve
     engine: Engine
-    default: Plan
     tier: str
     daily: Daily | None
     min_gain: float
 
     @cached_property
     def plan(self) -> Plan | Addition:
-        """What to replay, or the verdict where the curve leaves nothing to try."""
+        """What to try, or the verdict where the curve leaves nothing to try."""
         if isinstance(self._layout, str):
             return Addition(tier=self.tier, verdict="unsupported", refusal=self._layout)
         sizes_blocks, saving_s = self._savings(self._layout)
         if not (useful := [blocks for blocks in sizes_blocks if self._is_enough(saving_s(blocks))]):
-            is_slow = saving_s(sizes_blocks[-1]) < 0
-            return self._declined("too_slow" if is_slow else "little_to_gain")
+            return self._declined("too_slow" if self._is_slow else "little_to_gain")
         if self._net_money(0, 0) is None:
             blocks = max(smallest_with(KNEE_SHARE, saving_s, sizes_blocks), useful[0])
         else:
@@ -50,20 +43,24 @@ class Candidate:
             blocks = smallest_with(1, saving_s, [size for size in sizes_blocks if size <= best])
             if (self._net_money(blocks, saving_s(blocks)) or 0) <= 0:
                 return self._declined("too_dear")
-        plan = with_tier(self.engine, self.default, self.tier, blocks)
+        plan = with_tier(self.engine, self._default, self.tier, blocks)
         if isinstance(plan, str):
             return Addition(tier=self.tier, verdict="unsupported", refusal=plan)
         return plan
 
     def addition(self) -> Addition:
-        plan, trials, daily = self.plan, self.curve.trials, self.daily
+        plan, trials, daily, default = self.plan, self.curve.trials, self.daily, self._default
         if isinstance(plan, Addition):
             return plan
-        size = self.curve.replayed(plan, plan.names.index(self.tier))
-        saved_s = trials.time_s(self.default) - size.prefill_time_s
-        if not self._is_enough(saved_s):
+        size = self.curve.tried(plan, plan.names.index(self.tier))
+        if self._is_slow and not trials.answers_sooner(plan, default, self.min_gain):
+            return self._declined("too_slow")
+        if not self._is_slow and not self._is_enough(trials.time_s(default) - size.prefill_time_s):
             return self._declined("little_to_gain")
-        if (net := self._net_money(size.capacity_blocks, saved_s)) is not None and net <= 0:
+        before_s, after_s = (trials[each].result.gpu_time_s for each in (default, plan))
+        if (
+            net := self._net_money(size.capacity_blocks, before_s - after_s)
+        ) is not None and net <= 0:
             return self._declined("too_dear")
         sizes_blocks, saving_s = self._savings(plan)
         smaller = [blocks for blocks in sizes_blocks if blocks < size.capacity_blocks]
@@ -72,29 +69,48 @@ class Candidate:
             tier=self.tier,
             verdict="pays",
             size=size,
-            gain_ratio=trials.gain(plan, over=self.default),
-            estimated_half_gain_bytes=half_blocks * self.curve.trials.block_bytes(self.tier),
-            gpu_hours_saved_per_day=daily.gpu_hours(saved_s) if daily else None,
-            worth=daily.worth(self.tier, size.capacity_bytes, saved_s) if daily else None,
-            ssd_wear=daily.ssd_wear(trials[plan].result) if daily and self.tier == "ssd" else None,
+            gain_ratio=trials.gain(plan, over=default),
+            estimated_half_gain_bytes=half_blocks * self.curve.block_bytes(self.tier),
+            gpu_hours_saved_per_day=daily.gpu_hours_saved(before_s, after_s) if daily else None,
+            worth=self._worth(size.capacity_blocks, before_s - after_s),
+            ssd_wear=daily.ssd_wear(trials[plan].result)
+            if daily and self.tier == Medium.SSD
+            else None,
         )
+
+    @property
+    def _default(self) -> Plan:
+        return self.curve.trials.base.plan
 
     @cached_property
     def _layout(self) -> Plan | str:
         """The policies and placements, asked for at a size that no engine finds too small."""
-        return with_tier(self.engine, self.default, self.tier, 2 * reach_blocks(self.default))
+        return with_tier(self.engine, self._default, self.tier, 2 * reach_blocks(self._default))
+
+    @cached_property
+    def _is_slow(self) -> bool:
+        """Its loads take longer than the computing that they save."""
+        if isinstance(plan := self._layout, str):
+            return False
+        level = plan.names.index(self.tier)
+        return self.curve.saving_s(plan, level)(self.curve.sizes_blocks(plan, level)[-1]) < 0
 
     def _savings(self, plan: Plan) -> tuple[list[int], BySize]:
-        level = plan.names.index(self.tier)
-        return self.curve.sizes_blocks(plan, level), self.curve.saving_s(plan, level)
+        """A fleet computes while it loads, so there a slow tier is sized by the GPU time saved."""
+        level, has_queues = plan.names.index(self.tier), self.curve.trials[self._default].load
+        saving_s = self.curve.saving_s(plan, level, not (self._is_slow and has_queues))
+        return self.curve.sizes_blocks(plan, level), saving_s
 
     def _is_enough(self, saved_s: float) -> bool:
-        return saved_s > 0 and saved_s >= self.min_gain * self.curve.trials.time_s(self.default)
+        return saved_s > 0 and saved_s >= self.min_gain * self.curve.trials.time_s(self._default)
+
+    def _worth(self, blocks: int, saved_s: float) -> Worth | None:
+        before_s = self.curve.trials[self._default].result.gpu_time_s
+        size_bytes, daily = blocks * self.curve.block_bytes(self.tier), self.daily
+        return daily.worth(self.tier, size_bytes, before_s, before_s - saved_s) if daily else None
 
     def _net_money(self, blocks: int, saved_s: float) -> float | None:
-        capacity_bytes = blocks * self.curve.trials.block_bytes(self.tier)
-        worth = self.daily.worth(self.tier, capacity_bytes, saved_s) if self.daily else None
-        return worth.net_money_per_day if worth else None
+        return worth.net_money_per_day if (worth := self._worth(blocks, saved_s)) else None
 
     def _declined(self, verdict: Verdict) -> Addition:
         return Addition(tier=self.tier, verdict=verdict)

@@ -9,6 +9,7 @@ from kvtune.engines.engine import Engine
 from kvtune.engines.vllm import engine as vllm
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.records.common import Notice
+from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
 from kvtune.units import format_bytes
 
@@ -22,42 +23,47 @@ _STAGING_GIB = "20"  # what the server allocates at start-up anyway
 
 
 class Lmcache(Engine):
+    title = VERSION
+    page_tokens = VLLM_BLOCK_TOKENS
+    ranks_share_offload = True
+
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
-        return tiers.plan_of(capacities_blocks, {"hbm": vllm.HBM_POLICY, "dram": _LRU, "ssd": _LRU})
+        return tiers.plan_of(
+            capacities_blocks, {Medium.HBM: vllm.HBM_POLICY, Medium.DRAM: _LRU, Medium.SSD: _LRU}
+        )
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
         choices = _CHOICES if level else ()
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {"hbm": [vllm.HBM_POLICY], "dram": [_LRU], "ssd": [_LRU]}
+        allowed = {Medium.HBM: [vllm.HBM_POLICY], Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
         wrong_policy = tiers.policy_refusal(VERSION, plan, allowed)
-        return wrong_policy or tiers.placement_refusal(VERSION, plan, ("dram", "ssd"))
+        return wrong_policy or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
 
     def launch(self, plan: Plan) -> Launch:
         args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
         if len(plan.tiers) == 1:
-            return Launch(VERSION, args, {}, [], [*notes, "HBM alone needs no LMCache server."])
-        by_name = tiers.tiers_by_name(plan)
+            notes.append("HBM alone needs no LMCache server.")
+            return Launch(VERSION, args, {}, [], notes, vllm.PROGRAM)
+        by_name = plan.by_name
         server = ["lmcache", "server", "--eviction-policy", "LRU"]
         notes.append("Start the server first. Its sizes are in GiB, for all ranks together.")
-        if "dram" in by_name:
-            server += self._dram_args(by_name["dram"])
+        if Medium.DRAM in by_name:
+            server += self._dram_args(by_name[Medium.DRAM])
         else:
             server += ["--l1-size-gb", _STAGING_GIB, "--l2-store-policy", "skip_l1"]
             notes.append(f"The {_STAGING_GIB} GiB of DRAM only stage what moves to and from disk.")
-        if "ssd" in by_name:
-            server += flags.json_flag("--l2-adapter", self._adapter(by_name["ssd"]))
+        if Medium.SSD in by_name:
+            server += flags.json_flag("--l2-adapter", self._adapter(by_name[Medium.SSD]))
             notes.append(flags.SSD_PATH_NOTE)
-        return Launch(
-            VERSION, args + vllm.connector_args("LMCacheMPConnector", {}), {}, server, notes
-        )
+        args += vllm.connector_args("LMCacheMPConnector", {})
+        return Launch(VERSION, args, {}, server, notes, vllm.PROGRAM)
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         lower = plan.names[1:]
-        by_name = tiers.tiers_by_name(plan)
+        by_name = plan.by_name
         return [
-            *tiers.coarse_trace_notices(self, "vLLM's hold", VLLM_BLOCK_TOKENS),
             *tiers.single_copy_notices(self, "LMCache", lower),
             *(self._watermark_notice(name, by_name[name]) for name in lower),
         ]

@@ -8,12 +8,13 @@ from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
-from kvtune.records.common import Notice
+from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
 from kvtune.units import GB
 
 VERSION = "SGLang 1.0.1"
 
+_PROGRAM = ["python", "-m", "sglang.launch_server", "--model-path", "MODEL"]
 _PREFIX = "sglang-"
 _LRU, _LFU, _SLRU, _TLRU, _FILE = (_PREFIX + key for key in ("lru", "lfu", "slru", "tlru", "file"))
 _TREE_POLICIES = (_LRU, _LFU, _SLRU, _TLRU)
@@ -23,15 +24,18 @@ _CHOICES = (
     *(f"{_TLRU}:threshold={tokens}:next_prompt_estimate=256" for tokens in (2048, 8192)),
 )
 _THROUGH, _SELECTIVE, _BACK = "write_through", "write_through_selective", "write_back"
-_PAGE_TOKENS = 1
 
 
 class Sglang(Engine):
+    title = VERSION
+
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
-        return tiers.plan_of(capacities_blocks, {"hbm": _LRU, "dram": _LRU, "ssd": _FILE})
+        return tiers.plan_of(
+            capacities_blocks, {Medium.HBM: _LRU, Medium.DRAM: _LRU, Medium.SSD: _FILE}
+        )
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
-        if plan.names[level] == "ssd":
+        if plan.names[level] == Medium.SSD:
             return []
         policy, write = plan.tiers[0].policy, _write_policy(plan)
         settings = [
@@ -44,22 +48,22 @@ class Sglang(Engine):
         return tiers.accepted_others(self, plan, (_set(plan, *pair) for pair in settings))
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {"hbm": _TREE_POLICIES, "dram": _TREE_POLICIES, "ssd": [_FILE]}
-        if "ssd" in plan.names and "dram" not in plan.names:
+        allowed = {Medium.HBM: _TREE_POLICIES, Medium.DRAM: _TREE_POLICIES, Medium.SSD: [_FILE]}
+        if Medium.SSD in plan.names and Medium.DRAM not in plan.names:
             return f"{VERSION} reaches an SSD only through DRAM. Add --dram, or leave out --ssd."
         return (
             tiers.policy_refusal(VERSION, plan, allowed)
-            or tiers.placement_refusal(VERSION, plan, ["ssd"])
+            or tiers.placement_refusal(VERSION, plan, [Medium.SSD])
             or _tree_refusal(plan)
             or self._size_refusal(plan)
         )
 
     def launch(self, plan: Plan) -> Launch:
-        by_name, environment = tiers.tiers_by_name(plan), {}
+        by_name, environment = plan.by_name, {}
         args = flags.replica_args(self.replica, "--tp-size", "fp8_e4m3")
         args += _policy_args(plan.tiers[0].policy)
         notes = flags.replica_notes(self.replica)
-        if dram := by_name.get("dram"):
+        if dram := by_name.get(Medium.DRAM):
             args += ["--enable-hierarchical-cache", "--hicache-size", str(self._rank_gb(dram))]
             if _write_policy(plan) != _THROUGH:
                 args += ["--hicache-write-policy", _write_policy(plan)]
@@ -68,16 +72,13 @@ class Sglang(Engine):
                 "--hicache-size is in whole decimal GB for each rank, rounded down: "
                 f"{kept:.1%} of the DRAM that was simulated."
             )
-        if ssd := by_name.get("ssd"):
+        if ssd := by_name.get(Medium.SSD):
             config = {"max_size": f"{self._rank_gb(ssd)}G"} | dict(ssd.policy.arguments)
             args += ["--hicache-storage-backend", "file"]
             args += flags.json_flag("--hicache-storage-backend-extra-config", config)
             environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = flags.SSD_PATH
             notes += ["max_size is in decimal GB for each rank's files.", flags.SSD_PATH_NOTE]
-        return Launch(VERSION, args, environment, [], notes)
-
-    def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
-        return tiers.coarse_trace_notices(self, "SGLang's pages hold", _PAGE_TOKENS)
+        return Launch(VERSION, args, environment, [], notes, _PROGRAM)
 
     def _rank_gb(self, tier: TierSpec) -> int:
         return tiers.rank_bytes(self, tier) // GB
@@ -93,7 +94,7 @@ class Sglang(Engine):
 
 
 def _write_policy(plan: Plan) -> str:
-    dram = tiers.tiers_by_name(plan).get("dram")
+    dram = plan.by_name.get(Medium.DRAM)
     if dram and dram.placement is Placement.EXCLUSIVE:
         return _BACK
     return _SELECTIVE if dram and _is_selective(dram.policy) else _THROUGH
@@ -105,7 +106,7 @@ def _is_selective(policy: PolicySpec) -> bool:
 
 def _set(plan: Plan, policy: str, write: str) -> Plan:
     plan = plan.with_policy(0, policy)
-    if "dram" not in plan.names:
+    if Medium.DRAM not in plan.names:
         return plan
     plan = plan.with_policy(1, f"{policy}:write=selective" if write == _SELECTIVE else policy)
     placement = Placement.EXCLUSIVE if write == _BACK else Placement.WRITE_THROUGH
@@ -126,7 +127,7 @@ def _policy_args(policy: PolicySpec) -> list[str]:
 
 
 def _tree_refusal(plan: Plan) -> str | None:
-    hbm, dram = plan.tiers[0].policy, tiers.tiers_by_name(plan).get("dram")
+    hbm, dram = plan.tiers[0].policy, plan.by_name.get(Medium.DRAM)
     if _is_selective(hbm):
         return f"{VERSION} writes selectively only to DRAM. Remove write=selective from HBM."
     if not dram:

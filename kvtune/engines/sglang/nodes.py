@@ -7,9 +7,9 @@ import numpy as np
 from kvtune.engines.sglang.order import LeafOrder, Ranking
 from kvtune.native.structs import Row, Table, new_array, new_row, new_table
 from kvtune.policies.core.interface import NONE, Setup
+from kvtune.policies.core.leaves import LeafPolicy, leaf_parts
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.spans import Spans
-from kvtune.policies.forecast.leaves import LeafPolicy, leaf_parts
 from kvtune.traces.tree import NO_RUN, Int32s
 
 

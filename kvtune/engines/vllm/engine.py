@@ -10,10 +10,12 @@ from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.models.replica import Replica
 from kvtune.plugins.vllm.settings import environment_for
 from kvtune.records.common import Notice
+from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
 from kvtune.units import format_bytes, format_duration
 
 VERSION = "vLLM 0.35.0"
+PROGRAM = ["vllm", "serve", "MODEL"]
 HBM_POLICY = "vllm-lru"
 
 _LRU, _ARC, _PLUGIN = "vllm-offload-lru", "vllm-offload-arc", "vllm-offload-forecast"
@@ -30,23 +32,29 @@ _CONNECTOR_PARAMETERS = ("store_threshold", "max_tracker_size")
 
 
 class Vllm(Engine):
+    title = VERSION
+    page_tokens = VLLM_BLOCK_TOKENS
+    ranks_share_offload = True
+
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
-        return tiers.plan_of(capacities_blocks, {"hbm": HBM_POLICY, "dram": _LRU, "ssd": _LRU})
+        return tiers.plan_of(
+            capacities_blocks, {Medium.HBM: HBM_POLICY, Medium.DRAM: _LRU, Medium.SSD: _LRU}
+        )
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
-        choices = _DRAM_CHOICES if plan.names[level] == "dram" else ()
+        choices = _DRAM_CHOICES if plan.names[level] == Medium.DRAM else ()
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {"hbm": [HBM_POLICY], "dram": list(_POLICY_KEYS), "ssd": [_LRU]}
+        allowed = {Medium.HBM: [HBM_POLICY], Medium.DRAM: list(_POLICY_KEYS), Medium.SSD: [_LRU]}
         return (
             tiers.policy_refusal(VERSION, plan, allowed)
-            or tiers.placement_refusal(VERSION, plan, ("dram", "ssd"))
+            or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
             or _parameter_refusal(plan)
         )
 
     def launch(self, plan: Plan) -> Launch:
-        dram, has_ssd = tiers.tiers_by_name(plan).get("dram"), "ssd" in plan.names
+        dram, has_ssd = plan.by_name.get(Medium.DRAM), Medium.SSD in plan.names
         args, notes = replica_args(self.replica), flags.replica_notes(self.replica)
         environment = {}
         if dram:
@@ -61,14 +69,14 @@ class Vllm(Engine):
             args += connector_args("OffloadingConnector", keys)
         if has_ssd:
             notes.append(flags.SSD_PATH_NOTE)
-        return Launch(VERSION, args, environment, [], notes)
+        return Launch(VERSION, args, environment, [], notes, PROGRAM)
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
-        notices = tiers.coarse_trace_notices(self, "vLLM's hold", VLLM_BLOCK_TOKENS)
-        if "dram" in plan.names:
+        notices: list[Notice] = []
+        if Medium.DRAM in plan.names:
             notices += tiers.single_copy_notices(self, "vLLM", plan.names[1:])
-        if ssd := tiers.tiers_by_name(plan).get("ssd"):
-            notices.append(self._unbounded_notice(ssd, written_bytes_per_s["ssd"]))
+        if ssd := plan.by_name.get(Medium.SSD):
+            notices.append(self._unbounded_notice(ssd, written_bytes_per_s[Medium.SSD]))
         return notices
 
     def _dram_keys(self, dram: TierSpec) -> dict[str, Any]:
@@ -82,17 +90,13 @@ class Vllm(Engine):
 
     def _unbounded_notice(self, ssd: TierSpec, written_bytes_per_s: float) -> Notice:
         size_bytes = tiers.rank_bytes(self, ssd) * self.replica.tp
-        pace = "This trace gives no rate at which it fills."
+        pace = "fills"
         if written_bytes_per_s > 0:
-            pace = (
-                f"At {format_bytes(written_bytes_per_s)}/s, {format_bytes(size_bytes)} fill in "
-                f"about {format_duration(size_bytes / written_bytes_per_s)}."
-            )
+            pace += f" in about {format_duration(size_bytes / written_bytes_per_s)}"
         return Notice(
             "ssd_unbounded",
-            f"The SSD is simulated as LRU, but {VERSION} won't enforce its size: it deletes "
-            f"nothing from disk. {pace} Clean the folder yourself, or use --engine lmcache, "
-            "whose server enforces the size.",
+            f"{VERSION} deletes nothing from disk, and {format_bytes(size_bytes)} {pace}. It is "
+            "simulated as LRU: clean the folder yourself, or use --engine lmcache.",
         )
 
 
@@ -109,7 +113,7 @@ def connector_args(connector: str, keys: Mapping[str, Any]) -> list[str]:
 def _parameter_refusal(plan: Plan) -> str | None:
     for tier in plan.tiers:
         arguments = dict(tier.policy.arguments)
-        if "ssd" in plan.names and arguments.get("store_threshold", 0) > 1:
+        if Medium.SSD in plan.names and arguments.get("store_threshold", 0) > 1:
             return f"{VERSION} rejects store_threshold where there is an SSD tier."
         if unknown := [key for key in arguments if key not in _CONNECTOR_PARAMETERS]:
             return f"{VERSION} has no setting for {unknown[0]} in {tier.policy.text}."

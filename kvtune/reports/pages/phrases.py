@@ -1,11 +1,10 @@
 """Wording that several reports share."""
 
-import json
 import shlex
 from collections.abc import Sequence
 
 from kvtune.records.common import CacheResult, TraceDocument, TraceSummary
-from kvtune.reports.page import Command
+from kvtune.reports.page import MOST_COLUMNS, Command
 from kvtune.units import format_bytes, format_count, format_duration
 
 
@@ -59,11 +58,20 @@ def trace_sentence(document: TraceDocument) -> str:
     return sentence
 
 
+def fleet_of(document: TraceDocument) -> str:
+    settings = document.settings
+    return f"{counted(settings['replicas'], 'replica')} of {settings['tp']} x {settings['gpu']}"
+
+
 def command(argv: Sequence[str]) -> Command:
-    """A line for each flag, and for each key of a JSON value, so that it fits and still pastes."""
+    """Lines break between flags, so that it fits and still pastes."""
     flags: list[list[str]] = []
     for word in argv:
         if word.startswith("--") or not flags:
             flags.append([])
-        flags[-1].append(json.dumps(json.loads(word), indent=2) if word.startswith("{") else word)
-    return Command(" \\\n".join(map(shlex.join, flags)).splitlines())
+        flags[-1].append(word)
+    lines = [shlex.join(flags[0])]
+    for flag in map(shlex.join, flags[1:]):
+        fits = len(f"{lines[-1]} {flag} \\") <= MOST_COLUMNS
+        lines[-1:] = [f"{lines[-1]} {flag}"] if fits else [f"{lines[-1]} \\", f"  {flag}"]
+    return Command(lines)

@@ -1,152 +1,171 @@
 """The report of `recommend`."""
 
+import math
+
 from kvtune.records.choices import Objective, Placement
+from kvtune.records.media import Medium
 from kvtune.records.recommendation import Gain, Launch, Recommendation, TierResult
 from kvtune.reports.page import Bullets, Page, Part, Section, Table
-from kvtune.reports.pages.phrases import command, percent, trace_sentence
-from kvtune.reports.pages.sizing import sizing_sections
+from kvtune.reports.pages.phrases import command, fleet_of, percent, subject_of, trace_sentence
+from kvtune.reports.pages.sizing import addition_verdict, net_worth, sizing_sections, target_line
 from kvtune.units import format_bytes, format_duration
+
+_BETTER = {
+    Objective.PREFILL_TIME: "less prefill time",
+    Objective.TAIL_TTFT: "lower p99 TTFT",
+    Objective.HIT_RATIO: "more hits",
+}
+_IN_VERDICTS = ("overloaded", "never_fills", "tier_too_slow", "prefix_under_a_chunk")
 
 
 def recommendation_page(advice: Recommendation) -> Page:
-    gpus = f"{advice.settings['tp']} x {advice.settings['gpu']}"
-    sections = [Section("", [_tiers(advice), *_waits(advice), *_too_slow(advice), *_load(advice)])]
-    if advice.gates:
-        verdicts = [f"{'Passed' if g.passed else 'FAILED'}: {g.message}" for g in advice.gates]
-        sections.append(Section("Gates", [Bullets(verdicts)]))
-    if advice.launch:
-        sections.append(Section(f"Flags for {advice.launch.engine}", _flags(advice, advice.launch)))
-    sections.append(Section(f"Simulated on {gpus}", [_comparison(advice)]))
+    launch, target = advice.launch, advice.sizing.target
+    sections = [Section("", [_comparison(advice)]), Section("", [_verdicts(advice)])]
+    checks = [f"{'Passed' if gate.passed else 'FAILED'}: {gate.message}" for gate in advice.gates]
+    if checks := checks + ([target_line(target)] if target else []):
+        sections.append(Section("", [Bullets(checks)]))
+    details = [Section("Tiers, per replica", [_tiers(advice), *_load(advice)])]
+    if launch:
+        sections.append(Section("", _flags(launch)))
+        details.append(Section(f"Flags for {launch.engine}", [_flag_notes(launch)]))
     if advice.recommended != advice.default:
-        sections.append(Section("Gain over the default", _gains(advice)))
-    sections += [Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers]
-    sections += [*sizing_sections(advice.sizing), Section("", [trace_sentence(advice)])]
-    return Page(_answer(advice), sections)
-
-
-def _answer(advice: Recommendation) -> str:
-    failed = sum(not gate.passed for gate in advice.gates)
-    gates = f"{failed} of {len(advice.gates)} gates failed. " if failed else ""
-    objective = Objective(advice.settings["objective"])
-    if advice.recommended == advice.running:
-        return f"{gates}Keep what you run: nothing found has better {objective.words}."
-    if advice.recommended == advice.default:
-        verb = "Go back to" if advice.running else "Keep"
-        kept = f"the defaults of {advice.launch.engine}" if advice.launch else "LRU in every tier"
-        return (
-            f"{gates}{verb} {kept}: no change surely improves {objective.words} by "
-            f"{percent(advice.settings['min_gain'])} on this trace."
-        )
-    gain = next(gain for gain in advice.gains if gain.objective == objective)
-    return (
-        f"{gates}Use {', '.join(_changes(advice))}: {percent(gain.ratio)} better "
-        f"{objective.words} than the default.{_in_memory(advice)}"
+        details.append(Section("Gain over the default", _gains(advice)))
+    details += [Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers]
+    details += [Section("Bounds, from replay", [_bounds(advice)]), *sizing_sections(advice.sizing)]
+    return Page(
+        " ".join(filter(None, [_failed_gates(advice), _overload(advice), _choice(advice)])),
+        sections,
+        [*details, Section("", [trace_sentence(advice)])],
+        subject_of(advice, fleet_of(advice), *([launch.engine] if launch else [])),
+        _IN_VERDICTS,
     )
 
 
-def _changes(advice: Recommendation) -> list[str]:
-    chosen = {tier.tier: tier for tier in advice.tiers}
-    return [
-        _choice(chosen[usual.tier]) if usual.tier in chosen else f"no {usual.tier.upper()}"
-        for usual in advice.default.tiers
-        if usual.tier not in chosen or _choice(chosen[usual.tier]) != _choice(usual)
-    ]
+def _failed_gates(advice: Recommendation) -> str:
+    failed = sum(not gate.passed for gate in advice.gates)
+    return f"{failed} of {len(advice.gates)} gates failed." if failed else ""
 
 
-def _choice(tier: TierResult) -> str:
+def _overload(advice: Recommendation) -> str:
+    load, savings = advice.load, advice.sizing.savings
+    if not (load and load.overloaded):
+        return ""
+    needed = math.ceil(savings.busy_replicas * load.replicas) if savings else 0
+    text = f"Overloaded: requests queue, and p90 TTFT is {format_duration(load.ttft_p90_s)}."
+    return text + f" Prefill alone needs {needed:,} replicas." * (needed > load.replicas)
+
+
+def _choice(advice: Recommendation) -> str:
+    objective = Objective(advice.settings["objective"])
+    if advice.recommended == advice.running:
+        return f"Keep what you run: nothing found has better {objective.words}."
+    if advice.recommended == advice.default:
+        verb = "Go back to" if advice.running else "Keep"
+        kept = "the default policies" if advice.launch else "LRU in every tier"
+        least = f"{100 * advice.settings['min_gain']:g}%"
+        return f"{verb} {kept}: no other setting surely gives {least} {_BETTER[objective]}."
+    usual = {tier.tier: _setting(tier) for tier in advice.default.tiers}
+    changes = [f"use {_setting(t)}" for t in advice.tiers if _setting(t) != usual[t.tier]]
+    text = ", ".join(changes + [f"skip {tier.tier.upper()}" for tier in advice.skipped_tiers])
+    gain = next(gain.ratio for gain in advice.gains if gain.objective == objective)
+    effect = f"{percent(gain)} {_BETTER[objective]}" if gain > 0 else "nothing is lost"
+    return f"{text[0].upper()}{text[1:]}: {effect}."
+
+
+def _setting(tier: TierResult) -> str:
     exclusive = "exclusive " if tier.placement is Placement.EXCLUSIVE else ""
     return f"{tier.policy} in {exclusive}{tier.tier.upper()}"
 
 
-def _in_memory(advice: Recommendation) -> str:
-    held_bytes, lru_bytes = advice.headroom.capacity_bytes or 0, advice.lru_equivalent_bytes
-    if lru_bytes is None or lru_bytes < 1.01 * held_bytes:
-        return ""
-    return (
-        f" LRU would need {format_bytes(lru_bytes)}, {lru_bytes / held_bytes - 1:.0%} more "
-        "memory, to save as much compute."
+def _comparison(advice: Recommendation) -> Table:
+    is_fleet = advice.settings["replicas"] > 1
+    plans = {
+        "Default": advice.default,
+        "Running": advice.running,
+        "Recommended": advice.recommended,
+    }
+    return Table.of(
+        [
+            {
+                "Simulated" if advice.load else "Replayed": label,
+                "Hits": percent(plan.token_hit_ratio),
+                "TTFT p50": format_duration(plan.ttft_p50_s),
+                "p90": format_duration(plan.ttft_p90_s),
+                "p99": format_duration(plan.ttft_p99_s),
+                "Prefill a replica" if is_fleet else "Prefill time": format_duration(
+                    plan.prefill_time_s
+                ),
+            }
+            | ({} if plan.cost_per_day is None else {"Cost a day": f"{plan.cost_per_day:,.2f}"})
+            for label, plan in plans.items()
+            if plan and (label != "Default" or plan != advice.recommended)
+        ]
     )
+
+
+def _verdicts(advice: Recommendation) -> Table:
+    savings = advice.sizing.savings
+    nets = {tier.tier: net_worth(tier) for tier in savings.tiers} if savings else {}
+    rows = {
+        tier.tier: (
+            format_bytes(tier.capacity_bytes),
+            tier.policy,
+            tier.verdict + nets.get(tier.tier, ""),
+        )
+        for tier in advice.tiers
+    }
+    rows |= {tier.tier: ("skip", "", tier.verdict) for tier in advice.skipped_tiers}
+    for addition in advice.sizing.additions:
+        rows[addition.tier] = ("none", "", addition_verdict(addition, advice.sizing.goals))
+    return Table((), [(name.upper(), *rows[name]) for name in Medium if name in rows])
+
+
+def _flags(launch: Launch) -> list[Part]:
+    parts: list[Part] = [command(launch.sidecar)] if launch.sidecar else []
+    parts += [command(["export", f"{name}={value}"]) for name, value in launch.environment.items()]
+    return [*parts, command([*launch.program, *launch.args])]
+
+
+def _flag_notes(launch: Launch) -> Bullets:
+    hbm = "No flag sets the HBM pool: the engine takes what is free. Check that it logs this size."
+    return Bullets([*launch.notes, hbm])
 
 
 def _tiers(advice: Recommendation) -> Table:
     rows = [
-        (
-            tier.tier.upper(),
-            tier.policy,
-            tier.placement or "",
-            format_bytes(tier.capacity_bytes),
-            percent(tier.hit_tokens / (advice.trace.input_tokens or 1)),
-            format_bytes(tier.written_bytes),
-        )
+        {
+            "Tier": tier.tier.upper(),
+            "Placement": tier.placement or "",
+            "Tokens hit": percent(advice.recommended.hit_ratio_of(tier)),
+            "Written": format_bytes(tier.written_bytes),
+            "Loading": format_duration(tier.load_time_s),
+            "Waits for demotion": f"{tier.waited_demotions:,}",
+        }
         for tier in advice.tiers
     ]
-    return Table(("Tier", "Policy", "Placement", "Size", "Tokens hit", "Written"), rows, 3)
-
-
-def _waits(advice: Recommendation) -> list[str]:
-    return [
-        f"{tier.waited_demotions:,} requests wait for a demotion to {tier.tier.upper()}."
-        for tier in advice.tiers
-        if tier.placement is Placement.EXCLUSIVE
-    ]
-
-
-def _too_slow(advice: Recommendation) -> list[str]:
-    """Why a tier that was given is missing from the table."""
-    is_dropped = len(advice.tiers) < len(advice.default.tiers)
-    return [w.message for w in advice.warnings if w.code == "tier_too_slow" and is_dropped]
+    return Table.of(rows, text_columns=2)
 
 
 def _load(advice: Recommendation) -> list[str]:
     if (load := advice.load) is None:
         return []
-    text = f"Running requests pin {load.pinned_hbm_ratio:.0%} of HBM on average."
-    if load.replicas > 1:
-        text = (
-            f"All figures are for one of {load.replicas} replicas, to which {load.router} routing "
-            f"sends {percent(load.input_share_ratio)} of the input. {text}"
-        )
-    return [text + " The load is more than this deployment can serve." * load.overloaded]
+    routing = f" The router is {load.router}." if load.replicas > 1 else ""
+    return [f"Running requests pin {load.pinned_hbm_ratio:.0%} of HBM on average.{routing}"]
 
 
-def _flags(advice: Recommendation, launch: Launch) -> list[Part]:
-    parts: list[Part] = [command(launch.sidecar)] if launch.sidecar else []
-    parts += [command(["export", f"{name}={value}"]) for name, value in launch.environment.items()]
-    parts.append(command(launch.args) if launch.args else "None are needed.")
-    further, measure = (
-        advice.unrestricted_gain_ratio or 0,
-        Objective(advice.settings["objective"]).words,
-    )
-    unrestricted = (
-        f"An engine without limits could improve {measure} by at least a further "
-        f"{percent(further)}: see --engine any."
-        if further >= 5e-4
-        else "A quick look finds nothing more for an engine without limits (--engine any)."
-    )
-    hbm = "No flag sets the HBM pool: the engine takes what is free. Check that it logs this size."
-    return [*parts, Bullets([*launch.notes, hbm, unrestricted])]
-
-
-def _comparison(advice: Recommendation) -> Table:
-    rows = [("No cache", percent(0), percent(0), format_duration(advice.uncached_prefill_time_s))]
-    oracle = f"Belady, {format_bytes(advice.headroom.capacity_bytes or 0)}, free loads"
-    results = {
-        "Default": advice.default,
-        "Running": advice.running,
-        "Recommended": advice.recommended,
-        oracle: advice.headroom,
-    }
-    rows += [
-        (
-            label,
-            percent(result.token_hit_ratio),
-            percent(result.compute_saved_ratio),
-            format_duration(result.prefill_time_s),
-        )
-        for label, result in results.items()
-        if result is not None
+def _bounds(advice: Recommendation) -> Bullets:
+    oracle, lru_bytes = advice.headroom, advice.lru_equivalent_bytes
+    held_bytes, words = oracle.capacity_bytes or 0, Objective(advice.settings["objective"]).words
+    items = [
+        f"With no cache, prefill takes {format_duration(advice.uncached_prefill_time_s)}.",
+        f"Belady's oracle, with {format_bytes(held_bytes)} a replica and free loads, hits "
+        f"{percent(oracle.token_hit_ratio)} and takes {format_duration(oracle.prefill_time_s)}.",
     ]
-    return Table(("", "Tokens hit", "Compute saved", "Prefill time"), rows)
+    if lru_bytes and lru_bytes >= 1.01 * held_bytes:
+        items.append(f"LRU would need {format_bytes(lru_bytes)} to save as much as the plan.")
+    if (further := advice.unrestricted_gain_ratio or 0) >= 5e-4:
+        items.append(f"--engine any would gain at least {percent(further)} more in {words}.")
+    return Bullets(items)
 
 
 def _gains(advice: Recommendation) -> list[Part]:

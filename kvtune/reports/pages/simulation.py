@@ -1,15 +1,17 @@
 """The report of `simulate`."""
 
+from kvtune.records.media import Medium
 from kvtune.records.simulation import (
     AllocatorResult,
     Backlog,
     Cause,
+    Remedy,
     RouterResult,
     Service,
     SimulationReport,
 )
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
-from kvtune.reports.pages.phrases import counted, percent, trace_sentence
+from kvtune.reports.pages.phrases import fleet_of, percent, subject_of, trace_sentence
 from kvtune.units import format_count, format_duration
 
 _CAUSES = {
@@ -17,36 +19,48 @@ _CAUSES = {
     Cause.ROUTING: "requests go to replicas that lack a prefix which another one has",
     Cause.PREEMPTION: "running requests outgrow HBM, and are preempted and computed again",
     Cause.PINNED: "running requests pin most of the cache, so prefixes leave before their reuse",
-    Cause.CAPACITY: "the cache is smaller than the working set",
+    Cause.CAPACITY: "prefixes are evicted before they are used again",
 }
+_KEEPS_UP = "keeps up"
 _MOST_BACKLOGS = 3
 
 
 def simulation_page(report: SimulationReport) -> Page:
-    settings, first = report.settings, report.results[0]
-    fleet = f"{counted(settings['replicas'], 'replica')} of {settings['tp']} x {settings['gpu']}"
+    first = report.results[0]
+    helpful = [remedy for remedy in report.remedies if remedy.ttft_p90_s < first.ttft_p90_s]
     sections = [
-        Section(f"Simulated on {fleet}", [_service_table(report), _pressure_table(report)]),
+        Section("", [_service_table(report)]),
+        Section("Remedies, one at a time", _remedy_parts(helpful)),
+        Section("", _max_load_parts(report)),
+    ]
+    details = [
+        Section("Decoding and queues", [_pressure_table(report)]),
         Section("Standing queues", _backlog_parts(report)),
-        Section("Remedies, simulated one at a time", _remedy_parts(report)),
-        Section("Highest load", _max_load_parts(report)),
+        Section("Changes that don't help", _remedy_parts(report.remedies[len(helpful) :])),
         Section(f"HBM pinned by running requests{_under(first, report)}", [_pinned_chart(report)]),
         Section("Allocators, on one saturated replica", _allocator_parts(report)),
         Section("", [trace_sentence(report)]),
     ]
-    return Page(_answer(report), [section for section in sections if section.parts])
-
-
-def _answer(report: SimulationReport) -> str:
-    first = report.results[0]
-    answer = f"The deployment{_under(first, report)} {_state(first, report.trace.requests)}."
-    answer += (
-        f" Its p90 TTFT is {format_duration(first.ttft_p90_s)}, at {_rate(first)} output tokens/s."
+    return Page(
+        _answer(report, helpful),
+        [section for section in sections if section.parts],
+        [section for section in details if section.parts],
+        subject_of(report, fleet_of(report)),
     )
-    if report.remedies and (best := report.remedies[0]).ttft_p90_s < first.ttft_p90_s:
-        options, ttft = " ".join(best.options), format_duration(best.ttft_p90_s)
-        answer += f" The best remedy is {options}, with {ttft}."
-    return answer
+
+
+def _answer(report: SimulationReport, helpful: list[Remedy]) -> str:
+    first, target_s = report.results[0], report.settings["ttft_target_s"]
+    state = _state(first, report.trace.requests)
+    if target_s is not None and first.ttft_p90_s > target_s:
+        missed = f"misses the target of {format_duration(target_s)}"
+        state = missed if state == _KEEPS_UP else f"{missed}, and {state}"
+    answer = f"The fleet{_under(first, report)} {state}. Its p90 TTFT is {_time(first.ttft_p90_s)}"
+    ways = {f"--router {result.router}": result.ttft_p90_s for result in report.results}
+    ways |= {" ".join(remedy.options): remedy.ttft_p90_s for remedy in helpful}
+    best = min(ways, key=ways.__getitem__)
+    gains = ways[best] < first.ttft_p90_s
+    return f"{answer}; {best} makes it {_time(ways[best])}." if gains else f"{answer}."
 
 
 def _state(result: RouterResult, requests: int) -> str:
@@ -58,9 +72,7 @@ def _state(result: RouterResult, requests: int) -> str:
         states.append(f"delays {result.held_requests:,} of {requests:,} requests at admission")
     if not result.backlogs:
         return (
-            ", but otherwise ".join([" and ".join(states), "has no queue"])
-            if states
-            else "keeps up"
+            ", but otherwise ".join([" and ".join(states), "has no queue"]) if states else _KEEPS_UP
         )
     thrashing = [backlog for backlog in result.backlogs if backlog.cause is not Cause.OVERLOAD]
     queued, run = _time_in(result.backlogs), format_duration(result.duration_s)
@@ -108,16 +120,14 @@ def _service_row(service: Service) -> dict[str, str]:
     return row
 
 
-def _table(rows: list[dict[str, str]]) -> Table:
-    return Table(list(rows[0]), [list(row.values()) for row in rows])
-
-
 def _service_table(report: SimulationReport) -> Table:
-    return _table([{"Router": result.router} | _service_row(result) for result in report.results])
+    return Table.of(
+        [{"Simulated": result.router} | _service_row(result) for result in report.results]
+    )
 
 
 def _pressure_table(report: SimulationReport) -> Table:
-    return _table(
+    return Table.of(
         [
             {
                 "Router": result.router,
@@ -157,11 +167,9 @@ def _backlog(backlog: Backlog, result: RouterResult) -> str:
     )
 
 
-def _remedy_parts(report: SimulationReport) -> list[Table]:
-    rows = [{"Change": " ".join(r.options)} | _service_row(r) for r in report.remedies]
-    for row in rows:
-        del row["p99"]
-    return [_table(rows)] if rows else []
+def _remedy_parts(remedies: list[Remedy]) -> list[Table]:
+    rows = [{"Change": " ".join(r.options)} | _service_row(r) for r in remedies]
+    return [Table.of(rows)] if rows else []
 
 
 def _max_load_parts(report: SimulationReport) -> list[str | Bullets]:
@@ -179,7 +187,7 @@ def _max_load_parts(report: SimulationReport) -> list[str | Bullets]:
 
 
 def _pinned_chart(report: SimulationReport) -> Chart:
-    hbm_tokens = report.settings["hbm_pages"] * report.settings["page_tokens"]
+    hbm_tokens = report.settings[f"{Medium.HBM}_pages"] * report.settings["page_tokens"]
     result = report.results[0]
     shares = [levels.pinned_tokens / hbm_tokens for levels in result.timeline]
     times_s = [*(levels.time_s for levels in result.timeline), result.duration_s]
@@ -193,7 +201,7 @@ def _allocator_parts(report: SimulationReport) -> list[Table | str]:
         f"Shares of HBM, with no prefix sharing and a maximum length of "
         f"{report.settings['max_model_len']:,} tokens."
     )
-    return [_table([_allocator_row(result) for result in report.allocators]), note]
+    return [Table.of([_allocator_row(result) for result in report.allocators]), note]
 
 
 def _allocator_row(result: AllocatorResult) -> dict[str, str]:

@@ -7,6 +7,7 @@ from kvtune.records.sizing import (
     ReplayedSize,
     Savings,
     Sizing,
+    SizingGoals,
     SsdWear,
     Target,
     TierKnee,
@@ -20,13 +21,34 @@ _USUAL_DRIVE_WRITES_PER_DAY = 3
 
 
 def sizing_sections(sizing: Sizing) -> list[Section]:
-    return [Section("Sizes, simulated", _sizes(sizing)), _day(sizing)]
+    return [Section("Sizes per replica, simulated", _sizes(sizing)), _day(sizing)]
+
+
+def addition_verdict(addition: Addition, goals: SizingGoals) -> str:
+    if addition.refusal:
+        return "The engine can't add it to these tiers."
+    if addition.size is None:
+        return {
+            "too_slow": "Loading from it would be slower than recomputing.",
+            "little_to_gain": f"It would save under {100 * goals.min_gain:g}% of prefill time.",
+            "too_dear": "It would cost more than the GPU time that it saves.",
+        }[addition.verdict]
+    effect = f"save {percent(addition.gain_ratio)} of prefill time"
+    if (addition.gain_ratio or 0) < goals.min_gain:
+        effect = f"bring the default's p90 TTFT to {format_duration(addition.size.ttft_p90_s)}"
+    size = format_bytes(addition.size.capacity_bytes)
+    return f"Adding {size} would {effect}.{net_worth(addition.worth)}"
+
+
+def net_worth(worth: Worth | None) -> str:
+    net = worth.net_money_per_day if worth else None
+    return "" if net is None else f" Net {net:+,.2f} a day a replica."
 
 
 def _sizes(sizing: Sizing) -> list[Part]:
     header = ("Tier", "Size", "Knee", "Tokens hit there", "Prefill time there")
-    findings = [_addition(addition, sizing.goals.min_gain) for addition in sizing.additions]
-    findings += [_target(sizing.target)] if sizing.target else []
+    findings = [_addition(each, each.size) for each in sizing.additions if each.size]
+    findings += [each.refusal for each in sizing.additions if each.refusal]
     findings += [_fp8(sizing.fp8)] if sizing.fp8 else []
     parts: list[Part] = [
         Table(header, [_knee_row(tier) for tier in sizing.knees]),
@@ -36,7 +58,6 @@ def _sizes(sizing: Sizing) -> list[Part]:
     if findings:
         parts.append(Bullets(findings))
     sizes = [tier.knee for tier in sizing.knees] + [addition.size for addition in sizing.additions]
-    sizes += [sizing.target.size] if sizing.target else []
     if any(size and size.trace_limited for size in sizes):
         parts.append(
             "* Over a quarter of the trace goes by before this is full. A longer trace may call "
@@ -57,21 +78,10 @@ def _knee_row(tier: TierKnee) -> tuple[str, ...]:
     return (*given, _marked(knee), percent(knee.token_hit_ratio), time)
 
 
-def _addition(addition: Addition, min_gain: float) -> str:
-    name, size = addition.tier.upper(), addition.size
-    if size is None:
-        why = {
-            "too_slow": "loading from it is slower than recomputing.",
-            "little_to_gain": f"it would save under {percent(min_gain)} of prefill time.",
-            "too_dear": "it would cost more than the GPU time that it saves.",
-        }
-        if addition.refusal:
-            return f"{name} can't be added to these tiers: {addition.refusal.rstrip('.')}."
-        return f"Don't add {name}: {why[addition.verdict]}"
-    gain = percent(addition.gain_ratio)
-    text = f"Adding {_marked(size)} of {name} to the given tiers saves {gain} of prefill time"
+def _addition(addition: Addition, size: ReplayedSize) -> str:
+    text = f"Adding {_marked(size)} of {addition.tier.upper()} hits {percent(size.token_hit_ratio)}"
     if addition.gpu_hours_saved_per_day is not None:
-        text += f", {_amount(addition.gpu_hours_saved_per_day)} GPU-hours a day"
+        text += f" and saves {_amount(addition.gpu_hours_saved_per_day)} GPU-hours a day"
     half_bytes = addition.estimated_half_gain_bytes
     if half_bytes and half_bytes < size.capacity_bytes:
         text += f"; about {format_bytes(half_bytes)} saves half of that"
@@ -82,11 +92,11 @@ def _addition(addition: Addition, min_gain: float) -> str:
     return f"{text}."
 
 
-def _target(target: Target) -> str:
+def target_line(target: Target) -> str:
     goal, size = f"A hit ratio of {target.token_hit_ratio * 100:g}%", target.size
     if size is None or target.tier is None:
         return f"{goal} is out of reach: an unlimited cache hits {target.ceiling_hit_ratio:.2%}."
-    memory = f"{_marked(size)} of {target.tier.upper()}"
+    memory = f"{format_bytes(size.capacity_bytes)} of {target.tier.upper()}"
     plan = f"The recommended plan {'reaches it' if target.met_by_plan else 'falls short'}."
     if not target.reached:
         return (
@@ -119,10 +129,10 @@ def _day(sizing: Sizing) -> Section:
         findings.append(f"The SSD takes {_wear(sizing.ssd_wear)}.")
     if savings.busy_replicas > 1:
         findings.append(
-            f"Prefill alone would keep {savings.busy_replicas:,.1f} replicas busy, yet these "
-            "figures are for one. Before buying, split the traffic with more --replicas."
+            f"Its share of prefill alone would keep {savings.busy_replicas:,.1f} replicas busy. "
+            "Before buying, split the traffic with more --replicas."
         )
-    title = f"A day, scaled from {format_duration(sizing.duration_s)} of trace"
+    title = f"A replica's day, scaled from {format_duration(sizing.duration_s)} of trace"
     return Section(title, [Bullets(findings)])
 
 

@@ -12,7 +12,7 @@ from kvtune.analysis.reuses import find_reuses
 from kvtune.analysis.working_set import working_set_blocks
 from kvtune.records.simulation import Backlog, Cause
 from kvtune.sim.admission import reuse_window_s
-from kvtune.sim.fleet import FleetRun
+from kvtune.sim.fleet_run import FleetRun
 from kvtune.sim.meters import BUSY, PINNED, WAITING
 from kvtune.traces.prefixes import prefixes_of
 from kvtune.traces.shaping import select
@@ -23,55 +23,55 @@ LONG_WAIT_S = 30.0
 _STANDING_QUEUE = 4  # waiting requests a replica
 _LEAST_SLICES = 2
 _LEAST_WASTED_TIME = 0.25
-_MOSTLY = 0.5
+_MUCH, _MOSTLY = 0.25, 0.5
 _FULL_LINK = 0.8
 
 
-def find_backlogs(served: FleetRun) -> list[Backlog]:
-    return _Diagnosis(served).backlogs()
+def find_backlogs(run: FleetRun) -> list[Backlog]:
+    return _Diagnosis(run).backlogs()
 
 
-def queued_share(served: FleetRun) -> float:
+def queued_share(run: FleetRun) -> float:
     """The share of the run during which a queue stood."""
-    return min(share(_has_queue(served).sum() * _slice_s(served), served.duration_s), 1.0)
+    return min(share(_has_queue(run).sum() * _slice_s(run), run.duration_s), 1.0)
 
 
-def long_wait_share(served: FleetRun) -> float:
-    """The share of requests that queued for `LONG_WAIT_S` or more."""
-    return float((_waits_s(served) >= LONG_WAIT_S).mean())
+def is_overloaded(run: FleetRun) -> bool:
+    """A queue stood for much of the run, or many requests waited long."""
+    return max(queued_share(run), float((_waits_s(run) >= LONG_WAIT_S).mean())) > _MUCH
 
 
-def waits_for_loads(served: FleetRun) -> bool:
+def waits_for_loads(run: FleetRun) -> bool:
     """While a queue stood, the links from lower tiers were nearly full, and busier than GPUs."""
-    rows, has_queue = served.requests[served.was_served], _has_queue(served)
-    load_s = rows.load_s[has_queue[_admission_slices(served)]].sum()
-    replica_s = queued_share(served) * served.duration_s * served.deployment.replicas
-    busy_s = served.timeline.integrals[has_queue, BUSY].sum()
+    rows, has_queue = run.requests[run.was_served], _has_queue(run)
+    load_s = rows.load_s[has_queue[_admission_slices(run)]].sum()
+    replica_s = queued_share(run) * run.duration_s * run.deployment.replicas
+    busy_s = run.timeline.integrals[has_queue, BUSY].sum()
     return bool(load_s > max(_FULL_LINK * replica_s, busy_s))
 
 
-def _waits_s(served: FleetRun) -> Floats:
-    return np.asarray((served.requests.admitted_s - served.entry_s)[served.was_served])
+def _waits_s(run: FleetRun) -> Floats:
+    return np.asarray((run.requests.admitted_s - run.entry_s)[run.was_served])
 
 
-def _admission_slices(served: FleetRun) -> Int64s:
-    admitted_s = served.requests.admitted_s[served.was_served]
-    return np.asarray(admitted_s / _slice_s(served)).astype(np.int64)
+def _admission_slices(run: FleetRun) -> Int64s:
+    admitted_s = run.requests.admitted_s[run.was_served]
+    return np.asarray(admitted_s / _slice_s(run)).astype(np.int64)
 
 
-def _slice_s(served: FleetRun) -> float:
-    return float(served.timeline.scale.slice_s)
+def _slice_s(run: FleetRun) -> float:
+    return float(run.timeline.scale.slice_s)
 
 
-def _has_queue(served: FleetRun) -> NDArray[np.bool_]:
-    waiting = served.timeline.integrals[:, WAITING] / _slice_s(served)
-    return waiting >= _STANDING_QUEUE * served.deployment.replicas
+def _has_queue(run: FleetRun) -> NDArray[np.bool_]:
+    waiting = run.timeline.integrals[:, WAITING] / _slice_s(run)
+    return waiting >= _STANDING_QUEUE * run.deployment.replicas
 
 
-def _has_long_waits(served: FleetRun) -> NDArray[np.bool_]:
+def _has_long_waits(run: FleetRun) -> NDArray[np.bool_]:
     """Finds the queues that a long slice averages away."""
-    slices, count = _admission_slices(served), len(served.timeline.integrals)
-    return np.asarray(np.bincount(slices, _waits_s(served) - LONG_WAIT_S, count) > 0)
+    slices, count = _admission_slices(run), len(run.timeline.integrals)
+    return np.asarray(np.bincount(slices, _waits_s(run) - LONG_WAIT_S, count) > 0)
 
 
 def _stretches(states: Iterable[bool], start: int = 0) -> Iterator[tuple[slice, bool]]:
@@ -84,13 +84,13 @@ def _stretches(states: Iterable[bool], start: int = 0) -> Iterator[tuple[slice, 
 class _Diagnosis:
     """A request counts in the slice of time in which it was admitted."""
 
-    def __init__(self, served: FleetRun) -> None:
-        self.served, self.rows = served, served.requests[served.was_served]
-        self.slice_of = _admission_slices(served)
+    def __init__(self, run: FleetRun) -> None:
+        self.run, self.rows = run, run.requests[run.was_served]
+        self.slice_of = _admission_slices(run)
 
     def backlogs(self) -> list[Backlog]:
-        has_long_waits, found = _has_long_waits(self.served), []
-        for queue, stands in _stretches(_has_queue(self.served) | has_long_waits):
+        has_long_waits, found = _has_long_waits(self.run), []
+        for queue, stands in _stretches(_has_queue(self.run) | has_long_waits):
             lasts = queue.stop - queue.start >= _LEAST_SLICES
             if stands and (lasts or has_long_waits[queue].any()):
                 parts = _stretches(self.thrashing_by_slice(queue), queue.start)
@@ -116,7 +116,7 @@ class _Diagnosis:
         return has_collapsed and self.wasted_time_ratio(period) >= _LEAST_WASTED_TIME
 
     def cause(self, period: slice) -> Cause:
-        rows, deployment = self.rows, self.served.deployment
+        rows, deployment = self.rows, self.run.deployment
         most = _MOSTLY * self.total(self.lost_tokens, period)
         if self.total(rows.recomputed_tokens, period) > most:
             return Cause.PREEMPTION
@@ -125,12 +125,12 @@ class _Diagnosis:
         # A queue fills HBM with pins, so they are to blame only if the working set would fit.
         if self.mean_working_set_blocks(period) > deployment.plan.joint_capacity_blocks:
             return Cause.CAPACITY
-        pinned_page_s = self.served.timeline.integrals[period, PINNED].mean()
-        page_s = deployment.replicas * deployment.plan.joint_capacity_blocks * _slice_s(self.served)
+        pinned_page_s = self.run.timeline.integrals[period, PINNED].mean()
+        page_s = deployment.replicas * deployment.plan.joint_capacity_blocks * _slice_s(self.run)
         return Cause.PINNED if pinned_page_s > _MOSTLY * page_s else Cause.CAPACITY
 
     def backlog(self, period: slice, is_thrashing: bool) -> Backlog:
-        served, page_tokens = self.served, self.served.trace.block_tokens
+        run, page_tokens = self.run, self.run.trace.block_tokens
         input_tokens = self.total(self.rows.input_tokens, period)
         start_s, end_s = self.bounds_s(period)
         return Backlog(
@@ -141,21 +141,21 @@ class _Diagnosis:
             reusable_token_ratio=share(self.total(self.reusable_tokens, period), input_tokens),
             wasted_time_ratio=self.wasted_time_ratio(period),
             working_set_tokens=self.mean_working_set_blocks(period) * page_tokens,
-            cache_tokens=served.deployment.plan.joint_capacity_blocks * page_tokens,
+            cache_tokens=run.deployment.plan.joint_capacity_blocks * page_tokens,
         )
 
     def bounds_s(self, period: slice) -> tuple[float, float]:
         """The slices' time, less any at either end in which nobody waited."""
-        served, admitted_s = self.served, self.rows.admitted_s
-        start_s, end_s = period.start * _slice_s(served), period.stop * _slice_s(served)
-        entry_s = served.entry_s[served.was_served]
+        run, admitted_s = self.run, self.rows.admitted_s
+        start_s, end_s = period.start * _slice_s(run), period.stop * _slice_s(run)
+        entry_s = run.entry_s[run.was_served]
         waited = (entry_s < end_s) & (admitted_s >= start_s) & (admitted_s > entry_s)
         if waited.any():
             start_s, end_s = (
                 max(start_s, entry_s[waited].min()),
                 min(end_s, admitted_s[waited].max()),
             )
-        return float(start_s), min(float(end_s), served.duration_s)
+        return float(start_s), min(float(end_s), run.duration_s)
 
     def mean_working_set_blocks(self, period: slice) -> float:
         requests = self.total(np.ones(len(self.rows)), period)
@@ -165,13 +165,13 @@ class _Diagnosis:
         return float(values[(period.start <= self.slice_of) & (self.slice_of < period.stop)].sum())
 
     def wasted_time_ratio(self, period: slice) -> float:
-        busy_s = self.served.timeline.integrals[period, BUSY].sum()
+        busy_s = self.run.timeline.integrals[period, BUSY].sum()
         return min(share(self.total(self.wasted_s, period), busy_s), 1.0)
 
     @cached_property
     def reusable_tokens(self) -> Int64s:
-        trace, rows = self.served.trace, self.rows
-        seen_blocks = prefixes_of(trace).blocks[self.served.was_served]
+        trace, rows = self.run.trace, self.rows
+        seen_blocks = prefixes_of(trace).blocks[self.run.was_served]
         blocks = np.minimum(seen_blocks, (rows.input_tokens - 1) // trace.block_tokens)
         return np.asarray(np.maximum(blocks * trace.block_tokens, rows.hit_tokens))
 
@@ -181,7 +181,7 @@ class _Diagnosis:
 
     @cached_property
     def wasted_s(self) -> Floats:
-        cost = self.served.cost
+        cost = self.run.cost
         attention_s = (
             cost.attention_s[self.reusable_tokens] - cost.attention_s[self.rows.hit_tokens]
         )
@@ -190,10 +190,10 @@ class _Diagnosis:
     @cached_property
     def working_set(self) -> Int64s:
         """In blocks, for each request: that of its replica when it arrived."""
-        trace, replica = self.served.trace, self.served.requests.replica
+        trace, replica = self.run.trace, self.run.requests.replica
         blocks, window_s = np.zeros(len(trace), np.int64), reuse_window_s(trace)
         for index in np.unique(self.rows.replica):
             if trace.prompt_blocks[is_there := replica == index].any():
                 own = select(trace, is_there)
                 blocks[is_there] = working_set_blocks(own, find_reuses(own), window_s)
-        return blocks[self.served.was_served]
+        return blocks[self.run.was_served]

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvtune.cache.assembly import Caches
 from kvtune.cache.block_rules import BlockRules
-from kvtune.cache.hierarchy import Hierarchy, let_time_pass, look_up, serve_requests, store_prompt
+from kvtune.cache.hierarchy import Hierarchy
 from kvtune.cache.plan import TierSpec
 from kvtune.cache.tier import Tier
 from kvtune.native.jit import kernel
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
-from kvtune.sim.replay import Replayer
+from kvtune.sim.replay import Replayer, replay_requests
 from kvtune.traces.tree import Int64s, Tree
 
 
@@ -46,14 +47,15 @@ class Recording:
         return np.concatenate([step.hits[level] for step in self.steps])
 
 
-def record(simulation: Replayer, specs: Sequence[TierSpec], window: range) -> Recording:
+def record(replayer: Replayer, specs: Sequence[TierSpec], window: range) -> Recording:
     """Simulate the requests before `window`, and record those in it."""
-    hierarchy, tiers = simulation.assemble(specs)
-    serve_requests(hierarchy, 0, window.start)
-    held = [_held_blocks(tier, simulation.trace.tree) for tier in tiers]
+    caches = Caches(replayer.trace, replayer.prefix_cost, specs, replayer.hit_rule)
+    hierarchy, tiers = caches.add_replica(), [tier for (tier,) in caches.tiers]
+    replay_requests(hierarchy, replayer.trace.arrival_s, 0, window.start)
+    held = [_held_blocks(tier, replayer.trace.tree) for tier in tiers]
     steps = []
     for request in window:
-        now = Moment(request, float(simulation.trace.arrival_s[request]))
+        now = Moment(request, float(replayer.trace.arrival_s[request]))
         _arrive(hierarchy, now)
         on_arrival = [_moves(tier) for tier in tiers]
         _serve(hierarchy, now)
@@ -65,18 +67,20 @@ def record(simulation: Replayer, specs: Sequence[TierSpec], window: range) -> Re
 
 @kernel
 def _arrive(hierarchy: Hierarchy, now: Moment) -> None:
-    let_time_pass(hierarchy, now)
+    hierarchy.let_time_pass(now)
 
 
 @kernel
 def _serve(hierarchy: Hierarchy, now: Moment) -> None:
-    look_up(hierarchy, now.request)
-    store_prompt(hierarchy, now)
+    hierarchy.look_up(now.request, hierarchy.input_tokens[now.request])
+    hierarchy.store_from(0, hierarchy.prompt, now)
 
 
 def _moves(tier: Tier) -> Moves:
     admitted = _blocks_in(tier.admitted)
-    dropped = np.concatenate([_blocks_in(tier.evicted), _blocks_in(tier.removed)])
+    dropped = np.concatenate(
+        [_blocks_in(left) for left in (tier.evicted, tier.promoted, tier.truncated)]
+    )
     return Moves(admitted[~np.isin(admitted, dropped)], dropped[~np.isin(dropped, admitted)])
 
 

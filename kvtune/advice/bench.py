@@ -1,0 +1,90 @@
+"""Sets up the two kinds of trial for one question: the screen's, and those that count."""
+
+from dataclasses import dataclass
+
+from kvtune.advice.fleet_trial import FleetTrial
+from kvtune.advice.question import Question
+from kvtune.advice.screen import Screen, split_by_replica
+from kvtune.advice.trials import Trials
+from kvtune.analysis.accounting import Accounting
+from kvtune.cache.plan import Plan, TierSpec
+from kvtune.policies.spec import PolicySpec
+from kvtune.records.choices import HitRule
+from kvtune.records.common import Notice
+from kvtune.records.recommendation import Headroom
+from kvtune.sim.deployment import Deployment
+from kvtune.sim.fleet import fitting
+from kvtune.sim.requests import most_tokens
+from kvtune.sim.sweep import Sweeper
+from kvtune.traces.shaping import select
+from kvtune.traces.trace import Trace
+
+
+@dataclass(frozen=True)
+class Bench:
+    judged: Trials
+    screened: Trials
+    unrouted: Trials  # replays in which any request may hit any replica's cache
+    accounting: Accounting  # of the trace that is screened
+    least_pool_blocks: int  # that a deployment needs to serve what is judged
+    notices: list[Notice]
+
+    @property
+    def has_fleet(self) -> bool:
+        return self.judged is not self.screened
+
+    def headroom(self, capacity_blocks: int) -> Headroom:
+        oracle = TierSpec(PolicySpec.parse("belady"), capacity_blocks)
+        result = self.unrouted[Plan(self.judged.base.plan.names[:1], (oracle,))].result
+        (tier,) = result.tiers
+        return Headroom(
+            capacity_blocks=capacity_blocks,
+            capacity_bytes=tier.capacity_bytes,
+            hit_blocks=tier.hit_tokens // self.accounting.trace.block_tokens,
+            hit_tokens=tier.hit_tokens,
+            token_hit_ratio=result.token_hit_ratio,
+            compute_saved_ratio=result.compute_saved_ratio,
+            prefill_time_s=result.prefill_time_s,
+        )
+
+
+def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: Sweeper) -> Bench:
+    """The fleet judges, unless it is to be ignored, can't start, or can't follow the hit rule."""
+    served, notices, fleet, least_blocks = trace, [], None, 1
+    if not question.ignore_load:
+        holds_a_page = base.plan.tiers[0].capacity_blocks * trace.block_tokens >= base.page_tokens
+        fits = fitting(trace, base) if holds_a_page else trace.input_tokens < 0
+        can_run = bool(trace.prompt_blocks[fits].any())
+        if not fits.all():
+            notices.append(_too_large_notice(int((~fits).sum()), can_run))
+        if can_run or base.replicas > 1:
+            fleet = Trials(FleetTrial(trace, fits), base, sweeper)
+            served = trace if fits.all() or not can_run else select(trace, fits)
+    routed = served
+    if fleet and base.replicas > 1 and (replica := fleet[base.plan].replica) is not None:
+        routed = split_by_replica(served, replica)
+    if fleet and question.hit_rule is HitRule.ANY:
+        fleet = None
+        notices.append(_NO_QUEUES)
+    if fleet:
+        pages = -(-int(most_tokens(served).max()) // base.page_tokens)
+        least_blocks = -(-pages * base.page_tokens // trace.block_tokens)
+    screen = Screen(routed, base.cost.replica, question.hit_rule)
+    screened = Trials(screen, base, sweeper)
+    unrouted = Trials(Screen(served, screen.replica, screen.hit_rule), base, sweeper)
+    return Bench(fleet or screened, screened, unrouted, screen.accounting, least_blocks, notices)
+
+
+_NO_QUEUES = Notice(
+    "load_not_simulated",
+    "No scheduler can use a hit after a miss, so with --hit-rule any all figures come from replay: "
+    "nothing queues or is pinned, and replicas pool their memory.",
+)
+
+
+def _too_large_notice(requests: int, others_fit: bool) -> Notice:
+    return Notice(
+        "requests_exceed_hbm",
+        f"{requests:,} requests don't fit in HBM with their output, so an engine refuses them. "
+        + ("They are left out of every figure." if others_fit else "They are only replayed."),
+    )

@@ -1,0 +1,71 @@
+"""What a fleet did with each request."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvtune.analysis.accounting import share
+from kvtune.cache.hierarchy import Ledger
+from kvtune.native.structs import Table
+from kvtune.policies.core.interface import NONE
+from kvtune.sim.deployment import Deployment
+from kvtune.sim.meters import Gaps, Timeline
+from kvtune.sim.step_cost import StepCost
+from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Floats, Int64s
+
+
+@dataclass(frozen=True)
+class FleetRun:
+    """Its trace has each request's output, and counts in pages, as its deployment does."""
+
+    trace: Trace
+    deployment: Deployment
+    requests: Table
+    ledger: Ledger  # the hits are those of a request's first admission
+    entry_s: Floats  # arrival, plus any wait for admission control or for an answer
+    cost: StepCost
+    timeline: Timeline
+    gaps: Gaps
+    counts: dict[str, int]  # the fleet's totals, and the highest peaks of any replica
+    filled: list[bool]  # by tier: on any replica
+    link_busy_s: list[float]  # by tier: the fleet's total
+
+    @cached_property
+    def was_served(self) -> NDArray[np.bool_]:
+        return np.asarray(self.requests.replica != NONE)
+
+    @cached_property
+    def duration_s(self) -> float:
+        return float(self.requests.last_token_s.max())
+
+    @cached_property
+    def ttft_s(self) -> Floats:
+        """Of each request that was served."""
+        return np.asarray((self.requests.first_token_s - self.trace.arrival_s)[self.was_served])
+
+    @property
+    def token_hit_ratio(self) -> float:
+        return share(self.requests.hit_tokens.sum(), self.trace.input_tokens[self.was_served].sum())
+
+    def tier_hit_tokens(self) -> Int64s:
+        """By tier. A prompt's last token is run even if its block was loaded."""
+        totals, found = [0], np.zeros(len(self.trace), np.int64)
+        for hit_blocks in self.ledger.hit_blocks:
+            found += hit_blocks
+            totals.append(
+                np.minimum(found * self.trace.block_tokens, self.requests.hit_tokens).sum()
+            )
+        return np.diff(totals)
+
+    def mean_level(self, level: int) -> float:
+        """Per replica."""
+        replica_s = self.duration_s * self.deployment.replicas
+        return float(self.timeline.integrals[:, level].sum() / replica_s)
+
+
+def percentile(values: Floats, share: float) -> float:
+    """Always one of the values."""
+    return float(np.quantile(values, share, method="inverted_cdf"))
