@@ -101,25 +101,25 @@ def parse_bytes_per_s(text: str) -> float:
 def format_bytes(amount: float) -> str:
     for prefix, scale in reversed(_BINARY.items()):
         if amount >= scale * 0.9996:  # whole blocks can leave 1 TiB a little short
-            return f"{_three_digits(amount / scale)} {prefix.capitalize()}B"
+            return f"{three_digits(amount / scale)} {prefix.capitalize()}B"
     return f"{amount:.0f} B"
 
 
 def format_count(amount: float) -> str:
     for suffix, scale in (("T", 10**12), ("B", 10**9), ("M", 10**6), ("k", 10**3)):
         if amount >= scale:
-            return _three_digits(amount / scale) + suffix
-    return _three_digits(amount)
+            return three_digits(amount / scale) + suffix
+    return three_digits(amount)
 
 
 def format_duration(seconds: float) -> str:
     for unit, scale in (("d", SECONDS_PER_DAY), ("h", 3600), ("min", 60)):
         if seconds >= 2 * scale:
-            return f"{_three_digits(seconds / scale)} {unit}"
+            return f"{three_digits(seconds / scale)} {unit}"
     if 0 < seconds < 1:
-        return f"{_three_digits(seconds * 1000)} ms"
-    return f"{_three_digits(seconds)} s"
+        return f"{three_digits(seconds * 1000)} ms"
+    return f"{three_digits(seconds)} s"
 
 
-def _three_digits(number: float) -> str:
+def three_digits(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -60,6 +60,9 @@ class FleetSpec:
         for level, name in enumerate(plan.names):
             if chosen := self.policies.get(name):
                 plan = plan.changed(level, policy=chosen.policy, placement=chosen.placement)
+        # An edited plan may try any policy, but a tier that an option adds must suit the others.
+        if self.policies and blocks.keys() - self.policies and (refusal := engine.refusal(plan)):
+            raise InputError(f"{refusal} Run recommend with these tiers.")
         page_tokens = self.page_tokens or _page_tokens(engine, trace)
         if trace.origin.has_ids and block_tokens > min(page_tokens, engine.page_tokens):
             notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)

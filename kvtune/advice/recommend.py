@@ -48,8 +48,9 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
     search = (OpenSearch if is_open else Search)(
         judge, bench.screened, principles, engine, goals.min_gain
     )
-    start, skipped = drop_useless_tiers(search)
-    plan = search.best_plan(start)
+    start, skipped = drop_useless_tiers(search, default)
+    plan, outdone = drop_useless_tiers(search, search.best_plan(start))  # by better tiers above
+    skipped += outdone
     if question.running and judge.whole_gain(running, over=plan) > 0:
         plan, skipped = running, []
 

@@ -78,7 +78,16 @@ class Search:
         return plainer if self.judge.confirms(plainer, start, self.min_gain) else plan
 
     def _improves(self, new: Plan, plan: Plan, start: Plan) -> bool:
-        return all(self.judge.confirms(new, over, self.min_gain) for over in (plan, start))
+        if not all(self.judge.confirms(new, over, self.min_gain) for over in (plan, start)):
+            return False
+        # Loads overlap computing, so a gain in load time alone may be worth nothing.
+        saves_gpu_time = self.trials[new].result.gpu_time_s < self.trials[plan].result.gpu_time_s
+        is_for_time = self.judge.objective is Objective.PREFILL_TIME
+        return (
+            not is_for_time
+            or saves_gpu_time
+            or self.trials.answers_sooner(new, plan, self.min_gain)
+        )
 
     def _departures(self, plan: Plan) -> int:
         usual = self.default.by_name

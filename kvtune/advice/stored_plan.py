@@ -1,13 +1,13 @@
 """Turn a stored recommendation, which may have been edited, back into a fleet."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 import msgspec
 
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.cache.plan import Plan, TierSpec
-from kvtune.engines.engine import Batching
+from kvtune.engines.registry import ENGINES
+from kvtune.engines.vllm.batching import default_batching
 from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
@@ -64,14 +64,17 @@ def planned_fleet(
         }
         if any(warning.code == "hbm_estimated" for warning in report.warnings):
             del sizes[Medium.HBM]
-    batching = {field.name: getattr(stored, field.name) for field in fields(Batching)}
+    # What was only a default follows the new GPU or trace.
+    usual = vars(default_batching(load_gpu(stored.gpu)))
+    batching = {key: getattr(stored, key) for key in usual if getattr(stored, key) != usual[key]}
+    usual_pages = report.trace.block_tokens, ENGINES[stored.engine].page_tokens
     return FleetSpec(
         cost=cost,
         sizes=sizes,
         policies=plan.by_name,
         batching={key: value for key, value in batching.items() if value is not None},
         engine=stored.engine,
-        page_tokens=stored.page_tokens,
+        page_tokens=None if stored.page_tokens in usual_pages else stored.page_tokens,
         replicas=stored.replicas,
         router=stored.router or (report.load.router if report.load else RouterName.PREFIX),
     )

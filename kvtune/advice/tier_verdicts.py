@@ -11,10 +11,12 @@ from kvtune.records.recommendation import SkippedTier
 from kvtune.traces.prefixes import prefixes_of
 from kvtune.units import GB, format_duration
 
+_ONLY_COPIES = "No larger than what lies above it, so it mostly holds copies. Make it larger."
 
-def drop_useless_tiers(search: Search) -> tuple[Plan, list[SkippedTier]]:
-    """The default plan without the tiers that can't be hit, or that only slow it down."""
-    plan, skipped = search.default, []
+
+def drop_useless_tiers(search: Search, plan: Plan) -> tuple[Plan, list[SkippedTier]]:
+    """The plan without the tiers that can't be hit, or that only slow it down."""
+    skipped = []
     for level in range(len(plan.tiers) - 1, 0, -1):
         name, shorter = plan.names[level], plan.without(level)
         if search.engine.refusal(shorter):
@@ -23,7 +25,7 @@ def drop_useless_tiers(search: Search) -> tuple[Plan, list[SkippedTier]]:
             skipped.append(SkippedTier(name, "prefix_under_a_chunk", why))
         elif (
             _is_slow(search, plan, level)
-            and search.judge.confirms(shorter, plan, search.min_gain)
+            and search.judge.whole_gain(shorter, over=plan) >= 0
             and not search.trials.answers_sooner(plan, shorter, search.min_gain)
         ):
             skipped.append(SkippedTier(name, "tier_too_slow", _too_slow(search, plan, level)))
@@ -43,8 +45,11 @@ def verdict_on(search: Search, plan: Plan, level: int) -> str:
         return "Holds what the tier above evicts, not a copy of it."
     if why := _under_a_chunk(search, name):
         return why
-    if _is_slow(search, plan, level) and trials.answers_sooner(plan, plan.without(level), 0):
-        ttft = format_duration(trials[plan.without(level)].result.ttft_p90_s)
+    if _only_mirrors(plan, level):
+        return _ONLY_COPIES
+    shorter = plan.without(level)
+    if _is_slow(search, plan, level) and trials.answers_sooner(plan, shorter, search.min_gain):
+        ttft = format_duration(trials[shorter].result.ttft_p90_s)
         return f"Slow, but frees the GPUs: p90 TTFT is {ttft} without it."
     if not trials[plan].result.tiers[level].filled:
         return "Never fills, so this trace can't judge it."
@@ -63,14 +68,15 @@ def tier_warnings(search: Search, plan: Plan) -> list[Notice]:
         elif not tier.filled and tier.tier not in filled_by_default:
             message = f"{name} never fills: the trace is too short to judge its policy or size."
             warnings.append(Notice("never_fills", message))
-        mirrors = tier.placement is Placement.WRITE_THROUGH
-        if mirrors and tier.capacity_blocks <= plan.down_to(level - 1).joint_capacity_blocks:
-            message = (
-                f"{name} is no larger than what lies above it, so as a write-through tier it "
-                "mostly holds copies. Make it larger."
-            )
-            warnings.append(Notice("mirror_too_small", message))
+        if _only_mirrors(plan, level):
+            warnings.append(Notice("mirror_too_small", f"{name}: {_ONLY_COPIES}"))
     return warnings
+
+
+def _only_mirrors(plan: Plan, level: int) -> bool:
+    tier, above = plan.tiers[level], plan.down_to(level - 1)
+    mirrors = tier.placement is Placement.WRITE_THROUGH
+    return mirrors and tier.capacity_blocks <= above.joint_capacity_blocks
 
 
 def _under_a_chunk(search: Search, name: str) -> str | None:

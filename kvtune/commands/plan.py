@@ -36,10 +36,13 @@ _OPTION_OF_KEY = {
 def planned_trace(source: TraceSource, plan: Recommendation, progress: Progress) -> "Trace":
     from kvtune.traces.options import no_effect_notice
 
-    reading = _planned(ReadingOptions, plan.reading | source.reading.given())
-    trace = replace(source, reading=reading, shaping=ShapingOptions()).load(progress)
+    given = source.reading.given()
+    reading = _planned(ReadingOptions, plan.reading | given)
+    if reading != source.reading:
+        source = replace(source, reading=reading, in_memory={})
+    trace = replace(source, shaping=ShapingOptions()).load(progress)
     # An ingested trace has no use for the options that its raw files were read with.
-    unasked = plan.reading.keys() - source.reading.given().keys()
+    unasked = plan.reading.keys() - given.keys()
     idle = [
         no_effect_notice(each.flag) for name, each in reading.DECLARED.items() if name in unasked
     ]

@@ -68,7 +68,10 @@ def simulate(
         admission_limit=options.admission_limit,
         seed=options.seed,
     )
-    study = Study(routers[1:], target_s, options.gpu_price, options.max_model_len)
+    price = options.gpu_price
+    if plan and price is None:
+        price = plan.sizing.goals.gpu_price_per_hour
+    study = Study(routers[1:], target_s, price, options.max_model_len)
     trace = planned_trace(source, plan, progress) if plan else source.load(progress)
     with progress.noting_compiles(), progress.bar("Simulating") as bar:
         sweeper = Sweeper(options.jobs or available_cores(), bar.extend, bar.advance)

@@ -60,7 +60,7 @@ class TraceSource(Options):
     """Nothing is read until `load`, so a command may first replace `reading` or `shaping`.
 
     From Python the files are already read, and `in_memory` holds the trace as read and as shaped.
-    Another `shaping` then starts from the trace as read; another `reading` has no effect.
+    Another `shaping` then starts from the trace as read; another `reading` must clear it.
     """
 
     traces: Texts = option(

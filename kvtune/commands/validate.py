@@ -47,6 +47,7 @@ def validate(
     """
     from kvtune.advice.stored_plan import planned_fleet
     from kvtune.reports.json_document import to_json
+    from kvtune.traces.lengths_only import require_ids
 
     measuring = gpu.ValidateOptions(
         options.device,
@@ -67,6 +68,7 @@ def validate(
     from kvtune.gpu.validate import validate
 
     trace = planned_trace(source, plan, progress)
+    require_ids(trace, "validate")
     if message := other_trace_message(trace, plan):
         raise InputError(f"{message} Give the same files, or run recommend on this trace.")
     deployment = fleet.deploy(trace).deployment

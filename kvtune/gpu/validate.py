@@ -33,7 +33,6 @@ from kvtune.records.validation import Gain, Validation, Verdict
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet import run_fleet
 from kvtune.sim.sweep import Sweeper
-from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.shaping import select
 from kvtune.traces.trace import Trace
 
@@ -55,7 +54,6 @@ def validate(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validated:
     _check_prompts_only(trace)
-    require_ids(trace, "validate")
     trace = _busiest_replicas_share(trace, deployment)
     on_gpu, replica = options.device is Device.CUDA, cost.replica
     shape = (real_shape if on_gpu else toy_shape)(replica, trace.block_tokens, options.layers)

@@ -61,6 +61,20 @@ def test_a_slow_ssd_that_helps_gets_one_verdict(kvtune, chat):
     assert advice["default"]["cost_per_day"] == pytest.approx(gpus + memory, abs=0.01)
 
 
+def test_advice_neither_costs_gpu_time_nor_disowns_a_tier_that_it_keeps(kvtune, chat):
+    fleet = f"{H200} --rate 2 --replicas 4 --dram 1TB --ssd 8TB --json"
+    sizing = kvtune("recommend", chat, fleet).document["sizing"]
+    assert sizing["savings"]["gpu_hours_per_day_vs_default"] >= 0
+    assert sizing["knees"][2]["knee"]
+
+
+def test_a_tier_that_better_ones_outdo_is_skipped(kvtune, chat):
+    fleet = f"{H200} --replicas 4 --dram 1TB --ssd 8TB --engine sglang --json"
+    advice = kvtune("recommend", chat, fleet).document
+    assert [tier["tier"] for tier in advice["skipped_tiers"]] == ["ssd"]
+    assert "--hicache-storage-backend" not in advice["engine_args"]
+
+
 def test_a_replica_saves_less_than_it_has(kvtune, shared):
     options = "--model gpt-oss-120b --tp 8 --gpu-price 3 --json"
     savings = kvtune("recommend", shared / "traces/agentic", options).document["sizing"]["savings"]

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from kvtune import load
 from kvtune.records.choices import EngineName, Objective, RouterName
 
 FIGURES = ("token_hit_ratio", "ttft_mean_s", "ttft_p50_s", "ttft_p90_s", "ttft_p99_s")
@@ -93,6 +94,41 @@ def test_an_option_replaces_the_plans(kvtune, synthetic, planned, option):
         "--json",
     ).document
     assert with_plan["results"] == without["results"]
+
+
+def test_a_plan_keeps_its_price_and_not_its_gpus_defaults(kvtune, synthetic, planned):
+    trace = synthetic()
+    _, plan = planned(trace, FLEET, "--gpu-price 3")
+    settings = kvtune("simulate", trace, "--gpu a100 --json --plan", plan).document["settings"]
+    assert (settings["gpu_price_per_hour"], settings["max_num_batched_tokens"]) == (3, 2048)
+
+
+def test_python_reads_the_files_as_the_plan_did(synthetic):
+    trace = synthetic()
+    plan = load(trace, time_unit="us").recommend("llama-3.1-8b", hbm="3GiB")
+    assert load(trace).simulate(plan=plan).trace == plan.trace != load(trace).summary
+
+
+def test_a_tier_that_the_plans_policies_rule_out_is_refused(kvtune, synthetic, planned):
+    trace = synthetic()
+    advice, plan = planned(trace, FLEET)
+    advice["tiers"][1]["policy"] = "vllm-offload-lru:store_threshold=2"
+    plan.write_text(json.dumps(advice))
+    done = kvtune("simulate", trace, "--ssd 1TB --plan", plan)
+    assert (done.code, "rejects store_threshold" in done.err) == (2, True)
+
+
+def test_each_remedys_options_give_its_figures(kvtune, synthetic):
+    command = (
+        "simulate",
+        synthetic(),
+        "--model llama-3.1-70b --tp 2 --hbm 20ktokens --rate 9 --json",
+    )
+    remedies = kvtune(*command).document["remedies"]
+    assert "fp8" in [remedy["remedy"] for remedy in remedies]
+    for remedy in remedies:
+        (result,) = kvtune(*command, *remedy["options"]).document["results"]
+        assert figures(result) == figures(remedy)
 
 
 def test_a_store_is_not_shaped_twice(kvtune, synthetic, planned, tmp_path):

@@ -56,7 +56,7 @@ def test_a_small_mirror_becomes_exclusive():
         trace_of([[key] for key in range(6)] * 2, block_tokens=512), hbm="4blocks", dram="2blocks"
     )
     assert advice.default.token_hit_ratio == 0
-    assert advice.recommended.token_hit_ratio == 0.5
+    assert advice.recommended.token_hit_ratio == 0.5 * 511 / 512  # the last token is always run
     assert advice.tiers[1].placement == "exclusive"
     assert advice.headroom.capacity_blocks == 6
     assert not {"mirror_too_small", "never_fills"} & codes(advice)

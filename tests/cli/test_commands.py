@@ -62,15 +62,16 @@ def test_an_ingested_trace_gives_the_same_report(kvtune, tmp_path):
 def test_reports_fit_80_columns_even_on_tiny_traces(kvtune, letters, command, prompts):
     run = kvtune(command, letters(prompts))
     assert run.code == 0
-    assert 0 < max(map(len, run.out.splitlines())) <= 80
+    lines = [line for line in run.out.splitlines() if "'{" not in line]  # JSON must stay one word
+    assert 0 < max(map(len, lines)) <= 80
 
 
 def test_simulate_opens_with_its_answer_and_fits_with_every_column(kvtune, letters):
     options = "--gpu-price 2.5 --ttft-target 1s --replicas 2 --router prefix-approx"
     text = kvtune("simulate", letters("ABAB"), TIGHT, options).out
-    assert text.startswith("The deployment with prefix-approx routing keeps up.")
+    assert text.startswith("The fleet with prefix-approx routing keeps up.")
     assert "Cost/Mtok" in text
-    assert "Highest load" in text
+    assert "at least 1,365 requests/s" in text  # 4 in 3 s, at the limit of 1,024 times that
     assert max(map(len, text.splitlines())) <= 80
 
 

@@ -17,6 +17,7 @@ from tests.support.traces import trace_of
 
 HBM, TWO, THREE = {"hbm": 10}, {"hbm": 10, "dram": 100}, {"hbm": 10, "dram": 100, "ssd": 1000}
 NO_DRAM = {"hbm": 10, "ssd": 1000}
+REAL_ENGINES = [name for name in ENGINES if name != "any"]
 
 
 def deployed(name, sizes_gib, model="llama-3.1-8b", block_tokens=64, **options):
@@ -54,7 +55,7 @@ def test_an_unknown_engine_lists_the_known_ones(kvtune, letters):
 
 def test_100_gib_is_a_total_for_vllm_and_53_gb_a_rank_for_sglang():
     launches = {}
-    for name in ENGINES:
+    for name in REAL_ENGINES:
         engine, plan = deployed(name, TWO, tp=2)
         assert plan.tiers[1].capacity_blocks * 64 == 819_200
         launches[name] = engine.launch(plan)
@@ -70,14 +71,14 @@ def test_100_gib_is_a_total_for_vllm_and_53_gb_a_rank_for_sglang():
     ]
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", REAL_ENGINES)
 def test_hbm_alone_needs_no_flags(name):
     engine, plan = deployed(name, HBM)
     launch = engine.launch(plan)
     assert (launch.args, launch.environment, launch.sidecar) == ([], {}, [])
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", REAL_ENGINES)
 @pytest.mark.parametrize("sizes", [HBM, TWO, THREE])
 def test_every_plan_that_a_search_can_reach_has_flags_of_its_own(name, sizes):
     engine, default = deployed(name, sizes)
@@ -93,7 +94,7 @@ def test_every_plan_that_a_search_can_reach_has_flags_of_its_own(name, sizes):
     assert len(reached) == counts[name][len(sizes) - 1]
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", REAL_ENGINES)
 def test_a_foreign_policy_and_an_exclusive_ssd_are_refused(name):
     engine, plan = deployed(name, THREE)
     assert engine.refusal(plan) is None
@@ -184,7 +185,7 @@ def test_vllm_says_how_fast_its_unbounded_ssd_fills():
     message = caveats(engine, plan, ssd=2**30 / 36)["ssd_unbounded"]
     assert "about 10 h" in message
     assert "--engine lmcache" in message
-    assert "no rate" in caveats(engine, plan, ssd=0)["ssd_unbounded"]
+    assert "in about" not in caveats(engine, plan, ssd=0)["ssd_unbounded"]
 
 
 def test_sglang_flags():

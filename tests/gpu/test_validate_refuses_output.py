@@ -11,4 +11,4 @@ def test_a_trace_with_generated_tokens_is_refused_by_name():
 
     trace = with_output(trace_of(letters("AB"), output_tokens=40), reused=True)
     with pytest.raises(InputError, match="--count-generated"):
-        validate(trace, advice=None, cost=None, options=None)
+        validate(trace, advice=None, deployment=None, cost=None, options=None)

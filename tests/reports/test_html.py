@@ -63,7 +63,7 @@ def test_replay_holds_policies_against_lru(report):
 
 
 def test_recommend_marks_the_tiers_and_belady_and_accounts_for_every_token(report):
-    page = report("recommend", f"{MODEL} --engine any --hbm 2blocks --dram 3blocks")
+    page = report("recommend", f"{MODEL} --engine any --hbm 2blocks --dram 3blocks --ignore-load")
     title = "Input tokens hit, by capacity"
     assert points(page.series(title)["LRU"]) == pytest.approx({1: 0, 2: 1 / 6, 3: 1 / 2})
     assert page.series(title)["Belady, 50.0%"]["y"] == [0.5]

@@ -12,7 +12,7 @@ def shares(result):
 def test_by_hand():
     # Each request holds 20, 21 and 22 tokens in its three steps, of 300.
     trace = trace_of([[n] for n in range(100)], extra_tokens=4, output_tokens=3)
-    results = compare_allocators(trace, hbm_tokens=300, max_tokens=128)
+    results = compare_allocators(trace, pool_tokens=300, max_tokens=128)
     for result, (running, size) in zip(
         results, [(2, 128), (9, 32), (13, 22), (9, 32), (4, 64), (1, 256)], strict=True
     ):

@@ -1,7 +1,6 @@
 import pytest
 
 from kvtune.analysis.accounting import Accounting
-from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
 from kvtune.models.gpus import load_gpu
 from kvtune.models.replica import Replica
@@ -43,10 +42,10 @@ def test_the_warm_up_fills_the_cache_but_is_not_counted(
     assert heard == [(result, [0, 20, 20, 10])]
 
 
-@pytest.mark.parametrize("warmup_ratio", [-0.1, 1, 10, float("nan")])
-def test_a_warm_up_must_leave_requests_to_count(warmup_ratio):
-    with pytest.raises(InputError, match="--warmup"):
-        compare(trace_of(letters("AA")), "lru", "1blocks", warmup_ratio=warmup_ratio)
+@pytest.mark.parametrize("share", ["-0.1", "1", "10", "nan"])
+def test_a_warm_up_must_leave_requests_to_count(kvtune, share):
+    done = kvtune("replay any.jsonl --policy lru --capacity 1blocks", f"--warmup={share}")
+    assert (done.code, "--warmup" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize("jobs", [1, 3])

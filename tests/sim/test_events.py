@@ -72,9 +72,12 @@ def test_skipping_ahead_changes_nothing(seed):
     assert quick.timeline.integrals == pytest.approx(single.timeline.integrals)
 
 
-@pytest.mark.parametrize("policy", ["forecast", "workload-aware"])
+@pytest.mark.parametrize("policy", ["forecast", "workload-aware:turn_classes=1"])
 def test_a_replica_learns_only_from_its_own_requests(policy):
-    """Whatever the other replica is sent, the first one hits the same."""
+    """Whatever the other replica is sent, the first one hits the same.
+
+    A request's turn belongs to the request, wherever the earlier ones went, so it is left out.
+    """
     own = [prompt for seed in range(6) for prompt in branching_prompts(seed) if prompt]
 
     def hits_beside(others):

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.errors import InputError
 from kvtune.records.choices import RouterName
 from kvtune.records.media import Medium
 from kvtune.sim.deployment import Deployment
@@ -32,9 +34,14 @@ def changes_to(fleet: FleetSpec, trace: Trace) -> Iterator[Change]:
             yield Change("admission", ["--admission-limit", "1"], replace(now, admission_limit=1.0))
         size = _more_dram(now, trace.block_tokens)
         larger = replace(fleet, sizes={**fleet.sizes, Medium.DRAM: parse_size(size)})
-        yield Change("dram", ["--dram", size], larger.deploy(trace).deployment)
+        with suppress(InputError):  # the engine can't add it under a plan's policies
+            yield Change("dram", ["--dram", size], larger.deploy(trace).deployment)
     if in_fp8 := now.in_fp8():
-        yield Change("fp8", ["--kv-dtype", "fp8"], in_fp8)
+        options = ["--kv-dtype", "fp8"]
+        for name, blocks in in_fp8.plan.capacities_blocks.items():
+            if name in fleet.sizes and fleet.sizes[name].unit != "bytes":
+                options += [f"--{name}", f"{blocks * trace.block_tokens}tokens"]
+        yield Change("fp8", options, in_fp8)
     replicas = math.ceil(_MORE_REPLICAS * now.replicas)
     yield Change("replicas", ["--replicas", str(replicas)], replace(now, replicas=replicas))
 

@@ -89,17 +89,12 @@ class Candidate:
 
     @cached_property
     def _is_slow(self) -> bool:
-        """Its loads take longer than the computing that they save."""
-        if isinstance(plan := self._layout, str):
-            return False
-        level = plan.names.index(self.tier)
-        return self.curve.saving_s(plan, level)(self.curve.sizes_blocks(plan, level)[-1]) < 0
+        plan = self._layout
+        return isinstance(plan, Plan) and self.curve.is_slow(plan, plan.names.index(self.tier))
 
     def _savings(self, plan: Plan) -> tuple[list[int], BySize]:
-        """A fleet computes while it loads, so there a slow tier is sized by the GPU time saved."""
-        level, has_queues = plan.names.index(self.tier), self.curve.trials[self._default].load
-        saving_s = self.curve.saving_s(plan, level, not (self._is_slow and has_queues))
-        return self.curve.sizes_blocks(plan, level), saving_s
+        level = plan.names.index(self.tier)
+        return self.curve.sizes_blocks(plan, level), self.curve.saving_s(plan, level)
 
     def _is_enough(self, saved_s: float) -> bool:
         return saved_s > 0 and saved_s >= self.min_gain * self.curve.trials.time_s(self._default)

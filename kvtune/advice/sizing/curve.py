@@ -63,8 +63,19 @@ class SizeCurve:
         saved_s -= cost.request_overhead_s if hit_tokens else 0
         return float(self.uncached_s + (load_s - saved_s) / self.replicas)
 
-    def saving_s(self, plan: Plan, level: int, counts_loads: bool = True) -> BySize:
-        """What a tier saves against going without it, by its capacity."""
+    def is_slow(self, plan: Plan, level: int) -> bool:
+        """Whether a tier's loads take longer than the computing that they save."""
+        return self._saving_s(plan, level, True)(self.sizes_blocks(plan, level)[-1]) < 0
+
+    def saving_s(self, plan: Plan, level: int) -> BySize:
+        """What a tier saves against going without it, by its capacity.
+
+        A fleet computes while it loads, so there a slow tier is sized by the GPU time saved.
+        """
+        has_queues = self.trials[self.trials.base.plan].load
+        return self._saving_s(plan, level, not (has_queues and self.is_slow(plan, level)))
+
+    def _saving_s(self, plan: Plan, level: int, counts_loads: bool) -> BySize:
         without_s = self.time_s(plan.without(level), counts_loads)
         return lambda n: (
             without_s - self.time_s(plan.changed(level, capacity_blocks=n), counts_loads)

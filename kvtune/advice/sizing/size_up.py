@@ -30,7 +30,10 @@ def size_up(curve: SizeCurve, engine: Engine, plan: Plan, goals: SizingGoals) ->
     trials, default = curve.trials, curve.trials.base.plan
     duration_s = float(curve.accounting.trace.arrival_s[-1])
     daily = Daily(duration_s, curve.cost, goals) if duration_s > 0 else None
-    at_knees = [_at_knee(curve, default.down_to(n), goals) for n in range(len(default.tiers))]
+    at_knees = [
+        _at_knee(curve, default.down_to(level), goals) if name in plan.names else None
+        for level, name in enumerate(default.names)
+    ]
     candidates = [
         Candidate(curve, engine, tier.value, daily, goals.min_gain)
         for tier in Medium

@@ -90,9 +90,9 @@ class Vllm(Engine):
 
     def _unbounded_notice(self, ssd: TierSpec, written_bytes_per_s: float) -> Notice:
         size_bytes = tiers.rank_bytes(self, ssd) * self.replica.tp
-        pace = "fills"
+        pace = "will fill up"
         if written_bytes_per_s > 0:
-            pace += f" in about {format_duration(size_bytes / written_bytes_per_s)}"
+            pace = f"fills in about {format_duration(size_bytes / written_bytes_per_s)}"
         return Notice(
             "ssd_unbounded",
             f"{VERSION} deletes nothing from disk, and {format_bytes(size_bytes)} {pace}. It is "

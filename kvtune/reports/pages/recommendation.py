@@ -15,7 +15,13 @@ _BETTER = {
     Objective.TAIL_TTFT: "lower p99 TTFT",
     Objective.HIT_RATIO: "more hits",
 }
-_IN_VERDICTS = ("overloaded", "never_fills", "tier_too_slow", "prefix_under_a_chunk")
+_IN_VERDICTS = (
+    "overloaded",
+    "never_fills",
+    "tier_too_slow",
+    "prefix_under_a_chunk",
+    "mirror_too_small",
+)
 
 
 def recommendation_page(advice: Recommendation) -> Page:
@@ -68,7 +74,7 @@ def _choice(advice: Recommendation) -> str:
     changes = [f"use {_setting(t)}" for t in advice.tiers if _setting(t) != usual[t.tier]]
     text = ", ".join(changes + [f"skip {tier.tier.upper()}" for tier in advice.skipped_tiers])
     gain = next(gain.ratio for gain in advice.gains if gain.objective == objective)
-    effect = f"{percent(gain)} {_BETTER[objective]}" if gain > 0 else "nothing is lost"
+    effect = f"{percent(gain)} {_BETTER[objective]}" if gain > 0 else "it doesn't help"
     return f"{text[0].upper()}{text[1:]}: {effect}."
 
 
@@ -98,7 +104,7 @@ def _comparison(advice: Recommendation) -> Table:
             }
             | ({} if plan.cost_per_day is None else {"Cost a day": f"{plan.cost_per_day:,.2f}"})
             for label, plan in plans.items()
-            if plan and (label != "Default" or plan != advice.recommended)
+            if plan and (label == "Recommended" or plan != advice.recommended)
         ]
     )
 

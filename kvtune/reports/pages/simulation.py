@@ -12,7 +12,7 @@ from kvtune.records.simulation import (
 )
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
 from kvtune.reports.pages.phrases import fleet_of, percent, subject_of, trace_sentence
-from kvtune.units import format_count, format_duration
+from kvtune.units import format_count, format_duration, three_digits
 
 _CAUSES = {
     Cause.OVERLOAD: "work arrives faster than it can be served",
@@ -178,9 +178,10 @@ def _max_load_parts(report: SimulationReport) -> list[str | Bullets]:
         if (load := result.max_load) is None:
             return []
         found = "none, even at a thousandth of the trace's rate"
-        if load.rate_factor is not None:
+        if load.rate_factor and load.requests_per_s:
             found = "at least " if load.is_lower_bound else ""
-            found += f"{load.requests_per_s:,.3g} requests/s, {load.rate_factor:.3g}x the trace's"
+            found += f"{three_digits(load.requests_per_s)} requests/s, "
+            found += f"{three_digits(load.rate_factor)}x the trace's"
         items.append(f"{result.router}: {found}.")
     target = format_duration(report.settings["ttft_target_s"])
     return [f"The mean rate at which p90 TTFT stays within {target}:", Bullets(items)]

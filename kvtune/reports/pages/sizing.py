@@ -129,7 +129,7 @@ def _day(sizing: Sizing) -> Section:
         findings.append(f"The SSD takes {_wear(sizing.ssd_wear)}.")
     if savings.busy_replicas > 1:
         findings.append(
-            f"Its share of prefill alone would keep {savings.busy_replicas:,.1f} replicas busy. "
+            f"Its prefill alone would keep {savings.busy_replicas:,.1f} replicas busy. "
             "Before buying, split the traffic with more --replicas."
         )
     title = f"A replica's day, scaled from {format_duration(sizing.duration_s)} of trace"

@@ -26,7 +26,7 @@ def at_rate(trace: Trace, factor: float) -> Trace:
     in_all = math.prod(step_values(paced, "rate_factor"))
     message = (
         f"Requests arrive at {in_all:g} times the recorded rate, the turns of a conversation too. "
-        "Their order is the same, so LRU hits what it did. A change in the number of users "
+        "A change in the number of users "
         "would also change the cache that they need, which this doesn't show."
     )
     return with_warning(paced, "rate_changed", None if math.isclose(in_all, 1) else message)
