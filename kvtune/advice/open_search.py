@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from kvtune.advice.principles import CROWDING_RATIO, GRANULARITIES, QUICK_DEMOTION
+from kvtune.advice.principles import GRANULARITIES
 from kvtune.advice.search import Search
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.policies.spec import PolicySpec
@@ -69,10 +69,10 @@ class OpenSearch(Search):
 
 def unrestricted_gain(search: Search, plan: Plan) -> float:
     """What exclusive tiers of one policy gain over `plan` in replay: a floor for any plan."""
-    screen, crowded = search.screen, search.crowding(plan.names[-1]) >= CROWDING_RATIO
+    screen = search.screen
     forecast = "forecast:objective=hits" if screen.objective is Objective.HIT_RATIO else "forecast"
     probes = []
-    for policy in map(PolicySpec.parse, ("lru", forecast, *QUICK_DEMOTION[:crowded])):
+    for policy in map(PolicySpec.parse, ("lru", forecast)):
         tiers = (TierSpec(policy, tier.capacity_blocks, Placement.EXCLUSIVE) for tier in plan.tiers)
         probes.append(Plan(plan.names, tuple(tiers)).changed(0, placement=Placement.WRITE_THROUGH))
     screen.trials.run(probes)

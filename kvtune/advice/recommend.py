@@ -8,7 +8,7 @@ from kvtune.advice.bench import set_up_trials
 from kvtune.advice.confidence import Judge
 from kvtune.advice.gates import check_gates
 from kvtune.advice.open_search import OpenSearch, unrestricted_gain
-from kvtune.advice.principles import QUICK_DEMOTION, Principles
+from kvtune.advice.principles import Principles
 from kvtune.advice.question import Question
 from kvtune.advice.reasons import reasons_for
 from kvtune.advice.search import Search
@@ -31,7 +31,7 @@ from kvtune.traces.trace import Trace
 from kvtune.units import format_duration
 
 # Almost every recommendation comes to replay these, after the engine's own.
-LATE_POLICIES = ("forecast", QUICK_DEMOTION[0], "belady")
+LATE_POLICIES = ("forecast", "belady")
 
 
 def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) -> Recommendation:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from kvtune.cache.moves import MoveLog, Reason
 from kvtune.cache.tier import Tier
-from kvtune.native.jit import out_of_line
 from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Struct
 from kvtune.policies.core.interface import Moment
@@ -62,7 +61,6 @@ class Hierarchy(Struct):
             self.log.add(level, Reason.EXPIRED, tier.scratch, now)
             tier.evicted.add_slice(tier.scratch, 0, tier.scratch.size.blocks)
 
-    @out_of_line
     def look_up(self, request: int, tokens: int) -> int:
         """Search the tiers in order for a request's first `tokens`, each for what is still missing.
 
@@ -127,6 +125,8 @@ class Hierarchy(Struct):
     def book_moves(self, level: int, now: Moment) -> None:
         tier = item_at(self.tiers, level)
         self.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
+        if not len(self.log.rows):
+            return
         self.log.add(level, Reason.PROMOTED, tier.promoted, now)
         self.log.add(level, Reason.TRUNCATED, tier.truncated, now)
         self.log.add(level, Reason.EVICTED, tier.evicted, now)
