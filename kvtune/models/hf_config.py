@@ -11,7 +11,7 @@ from kvtune.models.quantization import parse_quantization
 from kvtune.records.common import Notice
 
 _FULL, _WINDOWED, _RECURRENT = "full_attention", "sliding_attention", "linear_attention"
-_KV_KINDS: dict[str, KvKind] = {_FULL: "full", _WINDOWED: "windowed", _RECURRENT: "recurrent"}
+_KV_KINDS: dict[str, KvKind] = {_WINDOWED: "windowed", _RECURRENT: "recurrent", _FULL: "full"}
 _TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 _MOST_LAYERS_OR_HEADS = 4096
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Counts = NDArray[np.integer[Any]]
 Floats = NDArray[np.float64]
-KvKind = Literal["full", "windowed", "recurrent"]
+KvKind = Literal["full", "windowed", "chunked", "recurrent"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class KvGroup:
 
     kind: KvKind
     layers: int
-    window_tokens: int = 0  # 0: no window
+    window_tokens: int = 0  # or the chunk of a chunked layer; 0: neither
 
     @property
     def is_attention(self) -> bool:

@@ -40,6 +40,15 @@ class DeltaNet:
     value_heads: int
     key_size: int
     value_size: int
+    conv_kernel: int = 4
+    float32_state: bool = False
+
+    def state_bytes(self, float32: bool) -> int:
+        channels = 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
+        matrix = self.value_heads * self.key_size * self.value_size
+        return 2 * (self.conv_kernel - 1) * channels + matrix * (
+            4 if float32 or self.float32_state else 2
+        )
 
     @property
     def flops_per_token(self) -> int:

@@ -46,6 +46,13 @@ class Model:
     def layers(self) -> int:
         return sum(group.layers for group in self.kv_groups)
 
+    @property
+    def is_hybrid(self) -> bool:
+        return any(group.kind != "full" for group in self.kv_groups)
+
+    def layer_kv_bytes(self, group: KvGroup, kv_dtype: str, tp: int) -> int:
+        return self._kv_bytes([group], kv_dtype, tp) // group.layers
+
     def layers_of(self, kind: KvKind) -> int:
         return sum(group.layers for group in self.kv_groups if group.kind == kind)
 
@@ -155,27 +162,6 @@ class Model:
     def approximations(self) -> tuple[Notice, ...]:
         """Where this model's figures aren't exact."""
         messages = {}
-        windowed, recurrent = self.layers_of("windowed"), self.layers_of("recurrent")
-        window_tokens = self.longest_window_tokens
-        if windowed and self.layers_of("full"):
-            messages["windowed_layers"] = (
-                f"{windowed} of its {self.layers} layers see only the last "
-                f"{window_tokens:,} tokens. Engines keep that window just where a prompt can "
-                f"resume, so only the full layers are counted: {self.kv_bytes_per_token():,} bytes "
-                f"a token in bf16, against {self.all_layers_kv_bytes_per_token():,} in all layers. "
-                "Capacities and hits are upper bounds."
-            )
-        elif windowed:
-            messages["windowed_layers"] = (
-                f"every layer sees only the last {window_tokens:,} tokens, but whole prompts "
-                "are counted as cached. An engine that drops older tokens needs less memory."
-            )
-        if recurrent:
-            messages["recurrent_layers"] = (
-                f"{recurrent} of its {self.layers} layers are recurrent. Their "
-                "checkpoints take memory that isn't counted, and a real hit must end on one, so "
-                "capacities and hits are upper bounds."
-            )
         if self.latent:
             messages["latent_attention"] = (
                 "prefill FLOPs leave out expanding cached latents into keys and values, so a hit "

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from kvtune.errors import InputError
 from kvtune.models.gpus import Gpu
+from kvtune.models.kv_groups import KvGroup
 from kvtune.models.model import Model
 from kvtune.records.common import ModelSummary, Notice, Settings
 from kvtune.records.media import Medium
@@ -23,6 +24,7 @@ class Replica:
     tp: int = 1
     kv_dtype: str = "bf16"
     ranks_share_offload: bool = False  # so a latent KV, the same on every rank, is offloaded once
+    state_dtype: str = "auto"  # or float32: of a recurrent layer's matrix
 
     def __post_init__(self) -> None:
         self.model.kv_bytes_per_token(self.kv_dtype, self.tp)  # refuses a bad dtype or tp
@@ -30,6 +32,12 @@ class Replica:
     @property
     def kv_bytes_per_token(self) -> int:
         return self.model.kv_bytes_per_token(self.kv_dtype, self.tp)
+
+    def layer_bytes(self, group: KvGroup) -> int:
+        """What one layer of `group` takes for a token, or for a state if it is recurrent."""
+        if self.model.recurrent and not group.is_attention:
+            return self.model.recurrent.state_bytes(self.state_dtype == "float32")
+        return self.model.layer_kv_bytes(group, self.kv_dtype, self.tp)
 
     def bytes_per_token_in(self, tier: str) -> int:
         is_kept_once = tier != Medium.HBM and self.ranks_share_offload and self.model.latent
