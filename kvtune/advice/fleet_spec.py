@@ -34,14 +34,19 @@ class FleetSpec:
     batching: Mapping[str, Any] = field(default_factory=dict)
     engine: EngineName = EngineName.VLLM
     page_tokens: int | None = None
-    replicas: int = 1
+    replicas: int = 1  # a server with data-parallel attention has one for each rank
     router: RouterName = RouterName.PREFIX
     admission_limit: float | None = None
     seed: int = 0
 
     def deploy(self, trace: Trace) -> Deployed:
         kind, sizes, block_tokens = ENGINES[self.engine], dict(self.sizes), trace.block_tokens
-        replica = replace(self.cost.replica, ranks_share_offload=kind.ranks_share_offload)
+        replica = replace(self.cost.replica, rules=kind.memory_rules(self.cost.replica, sizes))
+        if self.replicas % replica.attention_dp:
+            raise InputError(
+                f"{self.replicas} replicas don't make whole servers of {replica.attention_dp} "
+                "attention ranks. Give the number of servers with --replicas."
+            )
         engine, notices = kind(replica, block_tokens), [*replica.warnings(), *self.cost.warnings()]
         if Medium.HBM not in sizes:
             hbm_bytes = replica.hbm_for_kv_bytes()

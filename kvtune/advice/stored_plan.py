@@ -1,6 +1,8 @@
 """Turn a stored recommendation, which may have been edited, back into a fleet."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -11,6 +13,7 @@ from kvtune.engines.vllm.batching import default_batching
 from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
+from kvtune.models.description import parse_description
 from kvtune.models.gpus import load_gpu
 from kvtune.models.model import Model
 from kvtune.models.replica import Replica
@@ -23,34 +26,25 @@ from kvtune.units import Size, format_bytes
 _MOST_BLOCKS = 2**60  # three tiers' sum must fit in an int64
 
 
-def planned_fleet(
-    report: Recommendation,
-    model: str | None = None,
-    gpu: str | None = None,
-    tp: int | None = None,
-    kv_dtype: str | None = None,
-) -> FleetSpec:
-    """The plan's fleet, on other hardware if any is given. Its memory then keeps its bytes."""
+def planned_fleet(report: Recommendation, model: str | None = None, **changes: Any) -> FleetSpec:
+    """The plan's fleet, with `changes` to its `Replica`. Its memory then keeps its bytes."""
     try:
         stored = msgspec.convert(report.settings, PlannedSettings)
     except msgspec.ValidationError as error:
         raise InputError(f"the plan's settings are broken: {error}. Run recommend again.") from None
-    loaded = _reloaded(stored.model_source or stored.model) if model is None else load_model(model)
-    replica = Replica(
-        loaded, load_gpu(gpu or stored.gpu), tp or stored.tp, kv_dtype or stored.kv_dtype
-    )
-    is_same_model = bool(
-        report.model
-        and report.model.kv_bytes_per_token == loaded.kv_bytes_per_token(stored.kv_dtype, stored.tp)
-        and (model is None or stored.active_weights == loaded.active_weights)
+    loaded = _reloaded(stored) if model is None else load_model(model)
+    planned = _replica_fields(stored)
+    replica = Replica(loaded, **(planned | changes))
+    is_same_model = _is_planned_model(report, loaded, planned) and (
+        model is None or stored.active_weights == loaded.active_weights
     )
     if model is None and not is_same_model:
         raise InputError(
             f"{loaded.name} is no longer the model that the plan was made for: its KV bytes a "
             "token differ. Give that model with --model, or run recommend again."
         )
-    plan, hardware = plan_of(report.tiers), (replica.gpu.name, replica.tp, replica.kv_dtype)
-    if is_same_model and hardware == (stored.gpu, stored.tp, stored.kv_dtype):
+    plan = plan_of(report.tiers)
+    if is_same_model and planned | changes == planned:
         cost = CostModel.from_settings(replica, report.settings)
         tokens = {
             n: blocks * report.trace.block_tokens for n, blocks in plan.capacities_blocks.items()
@@ -75,7 +69,7 @@ def planned_fleet(
         batching={key: value for key, value in batching.items() if value is not None},
         engine=stored.engine,
         page_tokens=None if stored.page_tokens in usual_pages else stored.page_tokens,
-        replicas=stored.replicas,
+        replicas=-(-stored.replicas // stored.attention_dp) * replica.attention_dp,
         router=stored.router or (report.load.router if report.load else RouterName.PREFIX),
     )
 
@@ -104,8 +98,26 @@ def _with_planned_rates(replica: Replica, stored: PlannedSettings) -> CostModel:
     )
 
 
-def _reloaded(source: str) -> Model:
+def _replica_fields(stored: PlannedSettings) -> dict[str, Any]:
+    same_name = ("tp", "kv_dtype", "weight_dtype", "state_dtype", "ep", "attention_dp", "dcp")
+    fields = {name: getattr(stored, name) for name in same_name}
+    return fields | {"gpu": load_gpu(stored.gpu), "memory_share": stored.gpu_memory_utilization}
+
+
+def _is_planned_model(report: Recommendation, model: Model, fields: dict[str, Any]) -> bool:
     try:
+        token_bytes = Replica(model, **fields).kv_bytes_per_token
+    except InputError:  # it can't be split as the plan's was
+        return False
+    return bool(report.model and report.model.kv_bytes_per_token == token_bytes)
+
+
+def _reloaded(stored: PlannedSettings) -> Model:
+    source = stored.model_source or stored.model
+    try:
+        if stored.model_description:
+            described = parse_description(stored.model_description, stored.model, source)
+            return replace(described, source=source)
         return load_model(source)
     except KvtuneError as error:
         raise type(error)(

@@ -25,7 +25,8 @@ def base_settings(accounting: Accounting) -> Settings:
     settings, replica = dict(accounting.trace.origin.settings), accounting.replica
     if replica is None:
         return settings | {"model": None}
-    return settings | {"model": replica.model.name, "tp": replica.tp, "kv_dtype": replica.kv_dtype}
+    keys = ("model", "tp", "dcp", "kv_dtype", "weight_dtype", "state_dtype")
+    return settings | {key: value for key, value in replica.settings().items() if key in keys}
 
 
 def base_warnings(accounting: Accounting) -> list[Notice]:

@@ -20,12 +20,11 @@ if TYPE_CHECKING:
 _SECTION = "Model and hardware"
 
 DEFAULT_GPU = "h100"
-DEFAULT_KV_DTYPE = "bf16"
 SIZE_FORMS = "48GiB, 500GB, 2Mtokens or 4000blocks"
 
 MODEL = option(
     "M",
-    "A preset (see `kvtune list models`), a config.json or a Hugging Face id.",
+    "A preset (`kvtune list models`), a checkpoint, a Hugging Face id or a .toml.",
     file=FileUse.INPUT,
 )
 CALIBRATION = option("FILE", "Rates from `validate --write-calibration`.", file=FileUse.INPUT)
@@ -41,24 +40,41 @@ GPU_PRICE = price("Of one GPU for an hour, in any currency.")
 class ModelOptions(Options, section=_SECTION):
     model: str | None = MODEL
     tp: int | None = option("N", "GPUs of one replica.", usual=1, at_least=1)
-    kv_dtype: str | None = option("TYPE", "bf16, fp8, int8 or int4.", usual=DEFAULT_KV_DTYPE)
+    kv_dtype: str | None = option("TYPE", "bf16, fp8, int8 or int4.", usual="the model's")
+    weight_dtype: str | None = option("TYPE", "bf16, fp8, nvfp4, mxfp4 or int4.", usual="its own")
+    state_dtype: str | None = option("TYPE", "Of recurrent layers: auto or float32.", usual="auto")
+    dcp: int | None = option("N", "Decode context parallelism, within --tp.", usual=1, at_least=1)
 
-    def replica(self, gpu: str = DEFAULT_GPU) -> "Replica | None":
-        """Sizes and FLOPs are the same on any GPU."""
+    def replica(self) -> "Replica | None":
         from kvtune.models.catalog import load_model
         from kvtune.models.gpus import load_gpu
         from kvtune.models.replica import Replica
 
-        tp, kv_dtype = self.tp or 1, (self.kv_dtype or DEFAULT_KV_DTYPE).lower()
+        given = self._replica_fields()
         if self.model is not None:
-            return Replica(load_model(self.model), load_gpu(gpu), tp, kv_dtype)
-        if (tp, kv_dtype) != (1, DEFAULT_KV_DTYPE):
-            raise InputError("--tp and --kv-dtype size a model's KV cache. Add --model.")
+            gpu = given.pop("gpu", None) or load_gpu(DEFAULT_GPU)
+            return Replica(load_model(self.model), gpu, **given)
+        if stated := [name for name, value in given.items() if value not in (1, "bf16", "auto")]:
+            flag = self.DECLARED[stated[0]].flag
+            raise InputError(f"{flag} says how a model is served. Add --model.")
         return None
+
+    def _replica_fields(self) -> dict[str, Any]:
+        """Those that were given."""
+        dtypes = {name: getattr(self, name) for name in ("kv_dtype", "weight_dtype", "state_dtype")}
+        sizes = {"tp": self.tp, "dcp": self.dcp}
+        return _given(sizes) | {name: text.lower() for name, text in _given(dtypes).items()}
 
 
 class ServerOptions(ModelOptions, section=_SECTION):
     gpu: str | None = option("NAME", "See `kvtune list gpus`.", usual=DEFAULT_GPU)
+    ep: int | None = option("N", "GPUs that divide the experts.", usual=1, at_least=1)
+    attention_dp: int | None = option(
+        "N", "Ranks of --tp GPUs in a server, each with its own cache.", usual=1, at_least=1
+    )
+    gpu_memory_utilization: float | None = share(
+        "Of a GPU's memory, as the engine's own flag.", usual="the engine's", above=0
+    )
     hbm: str | None = option("SIZE", f"KV cache per replica: {SIZE_FORMS}.", usual="estimated")
     dram: str | None = option("SIZE", "Host memory per replica, like 512GiB.")
     ssd: str | None = option("SIZE", "Disk per replica, like 4TiB.")
@@ -80,10 +96,9 @@ class ServerOptions(ModelOptions, section=_SECTION):
         from kvtune.models.cost import CostModel
 
         if plan:
-            kv_dtype = self.kv_dtype and self.kv_dtype.lower()
-            fleet = planned_fleet(plan, self.model, self.gpu, self.tp, kv_dtype)
-        elif replica := self.model and self.replica(self.gpu or DEFAULT_GPU):
-            fleet = FleetSpec(cost=CostModel.for_replica(replica))
+            fleet = planned_fleet(plan, self.model, **self._replica_fields())
+        elif replica := self.model and self.replica():
+            fleet = FleetSpec(cost=CostModel.for_replica(replica), replicas=replica.attention_dp)
         else:
             raise InputError("no model is named. Add --model, or --plan.")
         sizes = {
@@ -91,15 +106,30 @@ class ServerOptions(ModelOptions, section=_SECTION):
             for tier in Medium
             if (text := getattr(self, tier))
         }
-        chosen |= {"engine": self.engine, "replicas": self.replicas}
+        ranks = fleet.cost.replica.attention_dp
+        replicas = self.replicas * ranks if self.replicas else fleet.replicas
+        if replicas > MOST_REPLICAS:
+            raise InputError(f"--replicas times --attention-dp must be at most {MOST_REPLICAS:,}.")
+        chosen |= {"engine": self.engine, "replicas": replicas}
         return replace(
             fleet,
             cost=self._with_rates(fleet.cost),
             sizes={**fleet.sizes, **sizes},
             policies=fleet.policies if self.engine in (None, fleet.engine) else {},
             batching={**fleet.batching, **chosen.pop("batching", {})},
-            **{name: value for name, value in chosen.items() if value is not None},
+            **_given(chosen),
         )
+
+    def _replica_fields(self) -> dict[str, Any]:
+        from kvtune.models.gpus import load_gpu
+
+        fields = {
+            "gpu": load_gpu(self.gpu) if self.gpu else None,
+            "ep": self.ep,
+            "attention_dp": self.attention_dp,
+            "memory_share": self.gpu_memory_utilization,
+        }
+        return super()._replica_fields() | _given(fields)
 
     def _with_rates(self, cost: "CostModel") -> "CostModel":
         host = parsed_if_given("--host-bandwidth", self.host_bandwidth, parse_bytes_per_s)
@@ -109,3 +139,7 @@ class ServerOptions(ModelOptions, section=_SECTION):
         return cost.overridden(
             utilization=self.utilization, host_bytes_per_s=host, ssd_bytes_per_s=ssd
         )
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

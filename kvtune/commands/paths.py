@@ -20,7 +20,7 @@ def relative_to(folder: Path, option: Option, text: str) -> str:
     if option.metavar in _MODEL_METAVARS:
         from kvtune.models.catalog import model_presets
 
-        spelled_as_path = text.startswith(".") or text.lower().endswith(".json")
+        spelled_as_path = text.startswith(".") or text.lower().endswith((".json", ".toml"))
         is_preset = text.lower() in {model.name for model in model_presets()}
         is_path = not is_preset and (spelled_as_path or os.path.exists(path))  # noqa: PTH110
     return path if is_path and text not in ("", "-") else text

@@ -1,11 +1,12 @@
 """What the search needs to know of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from kvtune.cache.plan import Plan
+from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Launch
@@ -27,10 +28,14 @@ class Engine(ABC):
 
     title: ClassVar[str]  # with its version
     page_tokens: ClassVar[int] = 1
-    ranks_share_offload: ClassVar[bool] = False
 
     replica: Replica
     block_tokens: int
+
+    @classmethod
+    def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
+        """What it does with memory when it has these tiers."""
+        return MemoryRules()
 
     @abstractmethod
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:

@@ -21,11 +21,35 @@ def gib_text(size_bytes: int) -> str:
     return f"{whole}.{thousandths:03}".rstrip("0").rstrip(".")
 
 
-def replica_args(replica: Replica, tp_flag: str, fp8_name: str) -> list[str]:
-    args = [tp_flag, str(replica.tp)] if replica.tp > 1 else []
-    return args + (["--kv-cache-dtype", fp8_name] if replica.kv_dtype == "fp8" else [])
+def changed_args(values: Mapping[str, int]) -> list[str]:
+    """Write the flags whose values aren't 1."""
+    given = ((flag, value) for flag, value in values.items() if value != 1)
+    return [word for flag, value in given for word in (flag, str(value))]
+
+
+def dtype_args(replica: Replica, fp8_name: str, state_flag: str) -> list[str]:
+    model, args = replica.model, []
+    if replica.kv_dtype == "fp8":
+        args += ["--kv-cache-dtype", fp8_name]
+    elif replica.kv_dtype == "bf16" and (model.kv_dtype != "bf16" or model.is_sparse):
+        args += ["--kv-cache-dtype", "bfloat16"]  # the engine might choose fp8
+    if model.recurrent and replica.state_dtype != "auto":
+        args += [state_flag, replica.state_dtype]
+    return args + (["--quantization", "fp8"] if _quantizes_on_loading(replica) else [])
 
 
 def replica_notes(replica: Replica) -> list[str]:
-    note = f"The sizes assume an {replica.kv_dtype} KV cache, which these flags don't select."
-    return [] if replica.kv_dtype in ("bf16", "fp8") else [note]
+    notes, dtype = [], replica.model.weight_dtype
+    if replica.kv_dtype not in ("bf16", "fp8", replica.model.kv_dtype):
+        notes.append(
+            f"The sizes assume an {replica.kv_dtype} KV cache, which these flags don't select."
+        )
+    if dtype != replica.checkpoint.weight_dtype and not _quantizes_on_loading(replica):
+        notes.append(f"The sizes assume {dtype} weights: serve a checkpoint of that type.")
+    return notes
+
+
+def _quantizes_on_loading(replica: Replica) -> bool:
+    checkpoint = replica.checkpoint
+    is_plain = not checkpoint.quantization and checkpoint.assumptions == replica.model.assumptions
+    return is_plain and replica.weight_dtype == "fp8"

@@ -37,13 +37,9 @@ def rank_bytes(engine: Engine, tier: TierSpec) -> int:
     return tokens * engine.replica.kv_bytes_per_token // engine.replica.tp
 
 
-def pooled_bytes(engine: Engine, tier: TierSpec) -> int:
-    """What a tier takes in a store that the ranks share, which holds a latent KV only once."""
-    return rank_bytes(engine, tier) * pooled_copies(engine)
-
-
-def pooled_copies(engine: Engine) -> int:
-    return 1 if engine.replica.model.latent else engine.replica.tp
+def pooled_bytes(engine: Engine, tier: TierSpec, name: str) -> int:
+    """What a tier takes for all ranks together."""
+    return rank_bytes(engine, tier) * engine.replica.tp // engine.replica.copies_saved_in(name)
 
 
 def policy_refusal(who: str, plan: Plan, allowed: Mapping[Medium, Iterable[str]]) -> str | None:
@@ -63,10 +59,14 @@ def placement_refusal(who: str, plan: Plan, names: Iterable[str]) -> str | None:
 
 
 def single_copy_notices(engine: Engine, who: str, names: Iterable[str]) -> list[Notice]:
-    model, tp = engine.replica.model, engine.replica.tp
-    tiers = " and ".join(name.upper() for name in names)
+    replica = engine.replica
+    single = [name for name in names if replica.copies_saved_in(name) > 1]
+    if not single:
+        return []
     message = (
-        f"{who} keeps one copy of {model.name}'s latent KV in {tiers} for all {tp} ranks, so a "
-        f"token takes 1/{tp} of its HBM bytes there. Ranks on several nodes need a copy on each."
+        f"{who} keeps one copy of {replica.model.name}'s latent KV in "
+        f"{' and '.join(single).upper()} for all {replica.tp} ranks, so a token takes "
+        f"1/{replica.copies_saved_in(single[0])} of its HBM bytes there. "
+        "Ranks on several nodes need a copy on each."
     )
-    return [Notice("latent_kept_once", message)] if tiers and pooled_copies(engine) < tp else []
+    return [Notice("latent_kept_once", message)]

@@ -45,9 +45,9 @@ class Shape:
 def real_shape(replica: Replica, block_tokens: int, layers: int | None) -> Shape:
     model, tp = replica.model, replica.tp
     refuse_unsupported(replica)
-    if model.head_size not in HEAD_SIZES:
+    if model.attention.head_size not in HEAD_SIZES:
         raise InputError(
-            f"{model.name} has heads of size {model.head_size}, and the kernels take "
+            f"{model.name} has heads of size {model.attention.head_size}, and the kernels take "
             f"{', '.join(map(str, HEAD_SIZES))}. Use --device cpu to check the hits alone."
         )
     if block_tokens < SMALLEST_PAGE_TOKENS:
@@ -56,15 +56,16 @@ def real_shape(replica: Replica, block_tokens: int, layers: int | None) -> Shape
             f"least {SMALLEST_PAGE_TOKENS}. Use --device cpu to check the hits alone."
         )
     moe = model.experts if model.experts and model.experts.layers > model.mlp_layers else None
+    mlp_width = moe.width if moe else max(model.mlps, key=lambda mlp: mlp.layers).width
     return Shape(
         windows_tokens=_layer_windows(model, layers),
         hidden_size=model.hidden_size,
-        query_heads=model.query_heads // tp,
+        query_heads=model.attention.query_heads // tp,
         kv_heads=max(model.kv_heads // tp, 1),
-        head_size=model.head_size,
+        head_size=model.attention.head_size,
         experts=moe.count if moe else 1,
         experts_per_token=moe.per_token if moe else 1,
-        mlp_width=(moe.width if moe else model.mlp_width) // tp,
+        mlp_width=mlp_width // tp,
         shared_mlp_width=moe.shared_width // tp if moe else 0,
         gated_mlp=model.gated_mlp,
         page_tokens=block_tokens,
@@ -103,6 +104,12 @@ def refuse_unsupported(replica: Replica) -> None:
         raise InputError(
             f"{model.name} uses {kind}, for which validate has no kernel. "
             "Validate a plan for a model with grouped-query or multi-head attention."
+        )
+    is_uneven = any(g.attention or g.sharing_layers for g in model.kv_groups)
+    if is_uneven or model.is_sparse or model.layers_of("chunked") or model.attention.value_size:
+        raise InputError(
+            f"{model.name} has sparse, chunked or unequal attention layers, for which validate has "
+            "no kernel. Validate a plan for a model whose layers differ only in their window."
         )
     if replica.kv_dtype not in _KV_DTYPES:
         raise InputError(

@@ -3,27 +3,32 @@
 import os
 import tomllib
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-import msgspec
-
 from kvtune.errors import InputError, unknown_name
-from kvtune.hub import HUB_ID, download
-from kvtune.models.config_keys import read_config
-from kvtune.models.hf_config import parse_config
+from kvtune.hub import HUB_ID, download, download_if_present
+from kvtune.models.checkpoint.config_keys import read_config, read_small_file
+from kvtune.models.checkpoint.hf_config import parse_config
+from kvtune.models.description import described_model, parse_description
 from kvtune.models.model import Model
 
 CONFIG_FILE = "config.json"
+QUANTIZATION_FILE = "hf_quant_config.json"
 
 
-def model_presets() -> list[Model]:
+@cache
+def model_presets() -> tuple[Model, ...]:
     tables = tomllib.loads((files("kvtune.models") / "presets/models.toml").read_text("utf-8"))
-    return [msgspec.convert({"name": name} | table, Model) for name, table in tables.items()]
+    return tuple(
+        described_model(tables.get(table.pop("like", ""), {}) | table, name)
+        for name, table in tables.items()
+    )
 
 
 def load_model(name_or_path_or_hf_id: str) -> Model:
-    """Return the preset of that name, else the config at that path, else the Hub's model."""
+    """Return the preset of that name, else what is at that path, else the Hub's model."""
     return replace(_find(name_or_path_or_hf_id), source=name_or_path_or_hf_id)
 
 
@@ -33,11 +38,10 @@ def _find(given: str) -> Model:
         return presets[given.lower()]
     # Unlike Path's methods, these don't raise on an unknown ~user or a name that is too long.
     local = os.path.expanduser(given)  # noqa: PTH111
-    if os.path.exists(local) or given.lower().endswith(".json"):  # noqa: PTH110
+    if os.path.exists(local) or given.lower().endswith((".json", ".toml")):  # noqa: PTH110
         return _from_path(Path(local))
     if HUB_ID.fullmatch(given):
-        path = download(given, CONFIG_FILE, f"give a preset or the path of its {CONFIG_FILE}")
-        return parse_config(read_config(path, given), given)
+        return _from_hub(given)
     if "/" in given or os.sep in given:
         raise InputError(
             f"{given}: no such file or folder. Give a {CONFIG_FILE}, a folder that holds one, "
@@ -49,9 +53,23 @@ def _find(given: str) -> Model:
     )
 
 
+def _from_hub(repo_id: str) -> Model:
+    alternative = f"give a preset or the path of its {CONFIG_FILE}"
+    config = read_config(download(repo_id, CONFIG_FILE, alternative), repo_id)
+    path = download_if_present(repo_id, QUANTIZATION_FILE, alternative)
+    quant_file = read_config(path, f"{repo_id}/{QUANTIZATION_FILE}") if path else None
+    return parse_config(config, repo_id, quant_file)
+
+
 def _from_path(path: Path) -> Model:
     if os.path.isdir(path):  # noqa: PTH112
         path /= CONFIG_FILE
+    if path.suffix.lower() == ".toml":
+        text = read_small_file(path, str(path)).decode("utf-8-sig", "replace")
+        return parse_description(text, path.stem, str(path))
     config = read_config(path, str(path))
-    name = path.parent.resolve().name if path.name == CONFIG_FILE else path.stem
-    return parse_config(config, name or path.stem)
+    if path.name != CONFIG_FILE:  # files beside it may belong to other models
+        return parse_config(config, path.stem)
+    beside = path.with_name(QUANTIZATION_FILE)
+    quant_file = read_config(beside, str(beside)) if beside.exists() else None
+    return parse_config(config, path.parent.resolve().name or path.stem, quant_file)

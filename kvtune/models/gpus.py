@@ -17,14 +17,16 @@ class Gpu:
     memory_bytes: int
     flops_per_s: float
     memory_bytes_per_s: float
+    architecture: str = ""
+
+    @property
+    def is_amd(self) -> bool:
+        return self.architecture.startswith("cdna")
 
 
 def gpu_presets() -> list[Gpu]:
     tables = tomllib.loads((files("kvtune.models") / "presets/gpus.toml").read_text("utf-8"))
-    return [
-        Gpu(name, table["memory_mib"] * _MIB, table["flops_per_s"], table["memory_bytes_per_s"])
-        for name, table in tables.items()
-    ]
+    return [Gpu(name, table.pop("memory_mib") * _MIB, **table) for name, table in tables.items()]
 
 
 def load_gpu(name: str) -> Gpu:

@@ -51,6 +51,7 @@ class ModelSummary(Record):
 
     name: str
     kv_bytes_per_token: int
+    weight_bytes: int | None = None  # plans of the first release lack it
 
 
 class TraceDocument(Document, kw_only=True):

@@ -141,6 +141,13 @@ class PlannedSettings(Record):
     ssd_load_bytes_per_s: float
     calibration_device: str | None
     model_source: str | None = None
+    model_description: str | None = None
+    weight_dtype: str | None = None
+    state_dtype: str = "auto"
+    ep: _Count = 1
+    attention_dp: _Count = 1
+    dcp: _Count = 1
+    gpu_memory_utilization: Annotated[float, Meta(gt=0, le=1)] | None = None
     router: RouterName | None = None
     page_tokens: _Count | None = None
     max_num_batched_tokens: _Count | None = None

@@ -23,9 +23,9 @@ class StepCost(Struct):
         replica, model = cost.replica, cost.replica.model
         batch, depth = np.arange(step_tokens + 1), np.arange(longest_tokens + 1)
         token_s = 2 * model.active_weights / cost.weight_flops_per_s
-        read_s = model.step_weight_bytes(batch) / cost.memory_bytes_per_s
+        read_s = replica.step_weight_bytes(batch) / cost.memory_bytes_per_s
         attention_s = model.attention_flops(depth) / cost.attention_flops_per_s
-        kv_read_s = model.decode_kv_bytes(depth, replica.kv_dtype, replica.tp)
+        kv_read_s = model.decode_kv_bytes(depth, replica.kv_format)
         kv_read_s /= cost.memory_bytes_per_s
         decode_s = np.maximum(kv_read_s, np.diff(attention_s, prepend=0.0))
         weights_s = np.maximum(read_s, batch * token_s)

@@ -1,6 +1,6 @@
 """vLLM with an LMCache server, which holds the tiers below HBM."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
@@ -8,6 +8,8 @@ from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
 from kvtune.engines.vllm import engine as vllm
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.models.memory import MemoryRules
+from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
@@ -19,13 +21,20 @@ _LRU = "lmcache-lru"
 _CHOICES = (_LRU, f"{_LRU}:watermark=0.9:eviction_ratio=0.1")
 _DRAM_FLAGS = {"watermark": "--eviction-trigger-watermark", "eviction_ratio": "--eviction-ratio"}
 _SSD_KEYS = {"watermark": "trigger_watermark", "eviction_ratio": "eviction_ratio"}
+_MEMORY_SHARE = 0.92  # with this connector, vLLM fixes its cache's size at start-up
 _STAGING_GIB = "20"  # what the server allocates at start-up anyway
 
 
 class Lmcache(Engine):
     title = VERSION
     page_tokens = VLLM_BLOCK_TOKENS
-    ranks_share_offload = True
+
+    @classmethod
+    def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
+        lower = frozenset(tiers) - {Medium.HBM}
+        if not lower:  # no connector is launched
+            return vllm.Vllm.memory_rules(replica, tiers)
+        return MemoryRules(_MEMORY_SHARE, single_copy_tiers=lower)
 
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
         return tiers.plan_of(
@@ -38,8 +47,8 @@ class Lmcache(Engine):
 
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: [vllm.HBM_POLICY], Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
-        wrong_policy = tiers.policy_refusal(VERSION, plan, allowed)
-        return wrong_policy or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
+        refusal = vllm.expert_refusal(self.replica) or tiers.policy_refusal(VERSION, plan, allowed)
+        return refusal or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
 
     def launch(self, plan: Plan) -> Launch:
         args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
@@ -68,8 +77,11 @@ class Lmcache(Engine):
             *(self._watermark_notice(name, by_name[name]) for name in lower),
         ]
 
+    def _server_bytes(self, tier: TierSpec, name: str) -> int:
+        return tiers.pooled_bytes(self, tier, name) * self.replica.attention_dp
+
     def _dram_args(self, dram: TierSpec) -> list[str]:
-        args = ["--l1-size-gb", flags.gib_text(tiers.pooled_bytes(self, dram))]
+        args = ["--l1-size-gb", flags.gib_text(self._server_bytes(dram, Medium.DRAM))]
         for parameter, value in dram.policy.arguments:
             args += [_DRAM_FLAGS[parameter], str(value)]
         return args
@@ -79,14 +91,14 @@ class Lmcache(Engine):
         return {
             "type": "fs_native",
             "base_path": flags.SSD_PATH,
-            "max_capacity_gb": float(flags.gib_text(tiers.pooled_bytes(self, ssd))),
+            "max_capacity_gb": float(flags.gib_text(self._server_bytes(ssd, Medium.SSD))),
             "eviction": {"eviction_policy": "LRU"} | settings,
         }
 
     def _watermark_notice(self, name: str, tier: TierSpec) -> Notice:
         settings = tiers.policy_settings(tier.policy)
         most, dropped = settings["watermark"], settings["eviction_ratio"]
-        least, size_bytes = most * (1 - dropped), tiers.pooled_bytes(self, tier)
+        least, size_bytes = most * (1 - dropped), tiers.pooled_bytes(self, tier, name)
         return Notice(
             "watermark_eviction",
             f"LMCache drops {dropped:.0%} of its chunks once {name.upper()} is {most:.0%} full, "

@@ -1,13 +1,17 @@
 """SGLang with HiCache, whose one eviction policy governs both HBM and DRAM."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
+from kvtune.engines.sglang.memory import default_memory_share
+from kvtune.models.memory import MemoryRules
+from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement
+from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
 from kvtune.units import GB
@@ -28,6 +32,11 @@ _THROUGH, _SELECTIVE, _BACK = "write_through", "write_through_selective", "write
 
 class Sglang(Engine):
     title = VERSION
+
+    @classmethod
+    def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
+        """Each rank has its own host pool, but only the first writes a latent KV to storage."""
+        return MemoryRules(default_memory_share(replica), False, frozenset([Medium.SSD]))
 
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
         return tiers.plan_of(
@@ -60,7 +69,7 @@ class Sglang(Engine):
 
     def launch(self, plan: Plan) -> Launch:
         by_name, environment = plan.by_name, {}
-        args = flags.replica_args(self.replica, "--tp-size", "fp8_e4m3")
+        args = _replica_args(self.replica)
         args += _policy_args(plan.tiers[0].policy)
         notes = flags.replica_notes(self.replica)
         if dram := by_name.get(Medium.DRAM):
@@ -77,8 +86,14 @@ class Sglang(Engine):
             args += ["--hicache-storage-backend", "file"]
             args += flags.json_flag("--hicache-storage-backend-extra-config", config)
             environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = flags.SSD_PATH
-            notes += ["max_size is in decimal GB for each rank's files.", flags.SSD_PATH_NOTE]
+            notes += [
+                "max_size is in decimal GB for each rank that writes files.",
+                flags.SSD_PATH_NOTE,
+            ]
         return Launch(VERSION, args, environment, [], notes, _PROGRAM)
+
+    def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
+        return tiers.single_copy_notices(self, "SGLang", plan.names[1:])
 
     def _rank_gb(self, tier: TierSpec) -> int:
         return tiers.rank_bytes(self, tier) // GB
@@ -91,6 +106,19 @@ class Sglang(Engine):
                     f"rounds down to 0. Give --{name} at least {self.replica.tp + 1}GB."
                 )
         return None
+
+
+def _replica_args(replica: Replica) -> list[str]:
+    sizes = {
+        "--tp-size": replica.server_gpus,
+        "--attn-dp-size": replica.attention_dp,
+        "--ep-size": replica.ep,
+        "--dcp-size": replica.dcp,
+    }
+    args = flags.changed_args(sizes)
+    if replica.memory_share:
+        args += ["--mem-fraction-static", str(replica.memory_share)]
+    return args + flags.dtype_args(replica, "fp8_e4m3", "--mamba-ssm-dtype")
 
 
 def _write_policy(plan: Plan) -> str:

@@ -1,12 +1,13 @@
 """vLLM with its own offloading connector."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.plugins.vllm.settings import environment_for
 from kvtune.records.common import Notice
@@ -18,6 +19,7 @@ VERSION = "vLLM 0.35.0"
 PROGRAM = ["vllm", "serve", "MODEL"]
 HBM_POLICY = "vllm-lru"
 
+_MEMORY_SHARE = 1.0  # its cache grows into all that is left, on CUDA and ROCm
 _LRU, _ARC, _PLUGIN = "vllm-offload-lru", "vllm-offload-arc", "vllm-offload-forecast"
 _POLICY_KEYS = {
     _LRU: {},
@@ -34,7 +36,13 @@ _CONNECTOR_PARAMETERS = ("store_threshold", "max_tracker_size")
 class Vllm(Engine):
     title = VERSION
     page_tokens = VLLM_BLOCK_TOKENS
-    ranks_share_offload = True
+
+    @classmethod
+    def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
+        """Ranks share a latent through shared memory, which ROCm uses only above an SSD."""
+        is_shared = Medium.DRAM in tiers and (Medium.SSD in tiers or not replica.gpu.is_amd)
+        single = (Medium.DRAM, Medium.SSD) if is_shared and replica.dcp == 1 else ()
+        return MemoryRules(_MEMORY_SHARE, single_copy_tiers=frozenset(single))
 
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
         return tiers.plan_of(
@@ -48,7 +56,8 @@ class Vllm(Engine):
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: [HBM_POLICY], Medium.DRAM: list(_POLICY_KEYS), Medium.SSD: [_LRU]}
         return (
-            tiers.policy_refusal(VERSION, plan, allowed)
+            expert_refusal(self.replica)
+            or tiers.policy_refusal(VERSION, plan, allowed)
             or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
             or _parameter_refusal(plan)
         )
@@ -58,8 +67,10 @@ class Vllm(Engine):
         args, notes = replica_args(self.replica), flags.replica_notes(self.replica)
         environment = {}
         if dram:
-            args += ["--kv-offloading-size", flags.gib_text(tiers.pooled_bytes(self, dram))]
-            notes.append("--kv-offloading-size is in GiB, for all ranks together.")
+            size_bytes = tiers.pooled_bytes(self, dram, Medium.DRAM)
+            args += ["--kv-offloading-size", flags.gib_text(size_bytes)]
+            ranks = "each attention rank" if self.replica.attention_dp > 1 else "all ranks together"
+            notes.append(f"--kv-offloading-size is in GiB, for {ranks}.")
         if dram and dram.policy.info.name == _PLUGIN:
             environment = environment_for(self.replica.model)
             notes.append("Install kvtune beside vLLM, which imports the policy from it.")
@@ -89,7 +100,7 @@ class Vllm(Engine):
         return keys
 
     def _unbounded_notice(self, ssd: TierSpec, written_bytes_per_s: float) -> Notice:
-        size_bytes = tiers.rank_bytes(self, ssd) * self.replica.tp
+        size_bytes = tiers.pooled_bytes(self, ssd, Medium.SSD)
         pace = "will fill up"
         if written_bytes_per_s > 0:
             pace = f"fills in about {format_duration(size_bytes / written_bytes_per_s)}"
@@ -101,7 +112,22 @@ class Vllm(Engine):
 
 
 def replica_args(replica: Replica) -> list[str]:
-    return flags.replica_args(replica, "--tensor-parallel-size", "fp8")
+    sizes = {
+        "--tensor-parallel-size": replica.tp,
+        "--data-parallel-size": replica.attention_dp,
+        "--decode-context-parallel-size": replica.dcp,
+    }
+    args = flags.changed_args(sizes) + ["--enable-expert-parallel"] * (replica.ep > 1)
+    if replica.memory_share:
+        args += ["--gpu-memory-utilization", str(replica.memory_share)]
+    return args + flags.dtype_args(replica, "fp8", "--mamba-ssm-cache-dtype")
+
+
+def expert_refusal(replica: Replica) -> str | None:
+    gpus = replica.server_gpus
+    if replica.ep in (1, gpus):
+        return None
+    return f"{VERSION} spreads experts over all of a server's GPUs or none. Use --ep {gpus} or 1."
 
 
 def connector_args(connector: str, keys: Mapping[str, Any]) -> list[str]:

@@ -16,7 +16,8 @@ DEFAULT_DOUBLING_TOKENS = 16_384  # between Qwen3-Coder-30B-A3B's 6,944 and Llam
 
 def environment_for(model: "Model") -> dict[str, str]:
     """The variables that tell the plug-in what a hit saves on `model`."""
-    depth = model.longest_window_tokens  # from here on, only the full layers get dearer
+    # From here on, only the full layers and indexers get dearer.
+    depth = max(g.window_tokens or g.selected_entries * g.tokens_per_entry for g in model.kv_groups)
     return {DOUBLING_VARIABLE: str(doubling_depth(model.prefill_flops, depth, step=1))}
 
 

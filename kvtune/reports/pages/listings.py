@@ -16,6 +16,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "active_weights": ("Active weights", format_count),
     "weight_bytes": ("Weights", format_bytes),
     "approximate": ("Sizing", lambda approximate: "approximate" if approximate else "exact"),
+    "architecture": ("Architecture", str),
     "memory_bytes": ("Memory", format_bytes),
     "flops_per_s": ("Dense bf16", lambda rate: f"{rate / 1e12:,.0f} TFLOP/s"),
     "memory_bytes_per_s": ("Bandwidth", lambda rate: f"{rate / GB:,.0f} GB/s"),

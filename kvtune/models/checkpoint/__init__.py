@@ -1,0 +1,1 @@
+"""Reading a Hugging Face checkpoint's config files as the engines do."""
