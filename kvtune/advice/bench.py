@@ -67,11 +67,10 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
         fleet = None
         notices.append(_NO_QUEUES)
     if fleet:
-        pages = -(-int(most_tokens(served).max()) // base.page_tokens)
-        least_blocks = -(-pages * base.page_tokens // trace.block_tokens)
-    screen = Screen(routed, base.cost.replica, question.hit_rule)
+        least_blocks = base.serving.least_blocks(base.plan.tiers[0], trace, most_tokens(served))
+    screen = Screen(routed, base.serving, question.hit_rule)
     screened = Trials(screen, base, sweeper)
-    unrouted = Trials(Screen(served, screen.replica, screen.hit_rule), base, sweeper)
+    unrouted = Trials(Screen(served, screen.serving, screen.hit_rule), base, sweeper)
     return Bench(fleet or screened, screened, unrouted, screen.accounting, least_blocks, notices)
 
 

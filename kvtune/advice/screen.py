@@ -8,10 +8,10 @@ import numpy as np
 
 from kvtune.advice.trials import Totals, Trial
 from kvtune.analysis.accounting import Accounting, share
-from kvtune.models.replica import Replica
 from kvtune.records.choices import HitRule
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.replay import Replayer
+from kvtune.sim.serving import Serving
 from kvtune.sim.sweep import Report
 from kvtune.traces.prefixes import NO_REQUEST, Prefixes, prefixes_in, tree_of
 from kvtune.traces.trace import Trace
@@ -23,16 +23,16 @@ class Screen:
     """The replicas' tiers of one level are replayed as one cache of their summed size."""
 
     trace: Trace
-    replica: Replica
+    serving: Serving
     hit_rule: HitRule = HitRule.PREFIX
 
     @cached_property
     def accounting(self) -> Accounting:
-        return Accounting(self.trace, self.replica)
+        return Accounting(self.trace, self.serving.replica)
 
     @cached_property
     def replayer(self) -> Replayer:
-        return Replayer(self.trace, self.accounting.prefix_cost, self.hit_rule)
+        return Replayer(self.trace, self.accounting.prefix_cost, self.hit_rule, self.serving)
 
     def compile(self, deployments: Sequence[Deployment]) -> None:
         self.replayer.compile([deployment.plan.tiers for deployment in deployments])
@@ -42,16 +42,17 @@ class Screen:
         pooled = deployment.plan.resized(lambda blocks: blocks * deployment.replicas)
         outcome = self.replayer.run(pooled.tiers, on_progress)
         ledger = outcome.ledger
-        hit_tokens = ledger.hit_blocks.astype(np.int64) * trace.block_tokens
+        hit_tokens = ledger.hit_blocks.astype(np.int64) * outcome.block_tokens
         all_hit_tokens = hit_tokens.sum(axis=0, dtype=np.int32)
         compute_s = cost.compute_time_s(
             trace.input_tokens - all_hit_tokens, prompt_cost - ledger.saved_cost, ledger.holes
         )
-        load_s = [cost.load_time_s(*tier) for tier in zip(pooled.names, hit_tokens, strict=True)]
+        loaded = hit_tokens + ledger.extra_loaded_blocks * outcome.block_tokens
+        load_s = [cost.load_time_s(*tier) for tier in zip(pooled.names, loaded, strict=True)]
         prefill_s = compute_s + np.sum(load_s, axis=0)
         totals = Totals(
             ledger=ledger,
-            ledger_block_tokens=trace.block_tokens,
+            ledger_block_tokens=outcome.block_tokens,
             filled=outcome.filled,
             hit_tokens=hit_tokens.sum(axis=1),
             load_s=[float(each.sum()) for each in load_s],

@@ -77,14 +77,14 @@ class Trials:
     """Runs each plan once, on the `base` deployment, and each other deployment once."""
 
     def __init__(self, runner: Runner[Deployment, Trial], base: Deployment, sweeper: Sweeper):
-        self.runner, self.base, self._sweeper = runner, base, sweeper
+        self.runner, self.base, self.sweeper = runner, base, sweeper
         self.done: dict[Plan | Deployment, Trial] = {}
 
     def run(self, wanted: Iterable[Plan | Deployment]) -> None:
         """Run several side by side, ahead of asking for them."""
         new = [each for each in dict.fromkeys(wanted) if each not in self.done]
         deployments = [replace(self.base, plan=n) if isinstance(n, Plan) else n for n in new]
-        self.done |= zip(new, self._sweeper.run(self.runner, deployments), strict=True)
+        self.done |= zip(new, self.sweeper.run(self.runner, deployments), strict=True)
 
     def __getitem__(self, wanted: Plan | Deployment) -> Trial:
         if wanted not in self.done:

@@ -40,15 +40,15 @@ class Accounting:
         return round(blocks * self.trace.block_tokens * self.replica.kv_bytes_per_token)
 
     def cache_result(
-        self, capacity_blocks: int, hit_blocks: int, saved_cost: float, first_request: int = 0
+        self, capacity_blocks: int, hit_blocks: float, saved_cost: float, first_request: int = 0
     ) -> CacheResult:
         """Relate the hits of the requests from `first_request` on to all that they asked for."""
-        hit_tokens = hit_blocks * self.trace.block_tokens
+        hit_tokens = round(hit_blocks * self.trace.block_tokens)
         saved_ratio = share(saved_cost, self.prompt_cost[first_request:].sum())
         return CacheResult(
             capacity_blocks=capacity_blocks,
             capacity_bytes=self.bytes_in(capacity_blocks),
-            hit_blocks=hit_blocks,
+            hit_blocks=hit_tokens // self.trace.block_tokens,
             hit_tokens=hit_tokens,
             token_hit_ratio=share(hit_tokens, self.trace.input_tokens[first_request:].sum()),
             compute_saved_ratio=saved_ratio if self.replica else None,

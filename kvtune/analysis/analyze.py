@@ -10,7 +10,7 @@ from kvtune.analysis.accounting import Accounting, share
 from kvtune.analysis.arrivals import arrivals_of
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.analysis.conversations import find_conversations
-from kvtune.analysis.lru_curve import LruCurve
+from kvtune.analysis.lru_curve import Curve, LruCurve
 from kvtune.analysis.reuses import find_reuses
 from kvtune.analysis.working_set import working_set_blocks
 from kvtune.errors import InputError
@@ -30,12 +30,17 @@ from kvtune.units import Size
 _DEFAULT_WINDOWS_S = (1.0, 10.0, 60.0, 600.0, 3600.0, 86_400.0)
 _CEILING_SHARES = (0.9, 0.95, 0.99)
 _CURVE_POINTS = 48
+_REPLAYED_CURVE_POINTS = 24
 _TIME_SLICES = 100
 
 
 def analyze(
-    accounting: Accounting, capacities: Sequence[Size] = (), windows_s: Sequence[float] = ()
+    accounting: Accounting,
+    capacities: Sequence[Size] = (),
+    windows_s: Sequence[float] = (),
+    curve: Curve | None = None,
 ) -> Analysis:
+    """A hybrid model needs a `curve` that pays for its resume points."""
     trace = accounting.trace
     if any(window_s <= 0 for window_s in windows_s):
         raise InputError("--window must be longer than zero. Write it like 60s.")
@@ -45,8 +50,9 @@ def analyze(
     windows_s = windows_s or _default_windows_s(trace.arrival_s[-1])
     asked_blocks = [accounting.blocks_in(size) for size in capacities]
     reuses = find_reuses(trace)
-    curve = LruCurve(accounting, reuses)
-    plotted_blocks = _plotted_capacities(trace.unique_blocks)
+    points = _REPLAYED_CURVE_POINTS if curve else _CURVE_POINTS
+    curve = curve or LruCurve(accounting, reuses)
+    plotted = curve.at_each(sorted({*asked_blocks, *_plotted(curve.unlimited_blocks, points)}))
     settings = {"capacities_blocks": asked_blocks, "windows_s": list(windows_s)}
     return Analysis(
         command="analyze",
@@ -54,10 +60,10 @@ def analyze(
         warnings=base_warnings(accounting),
         trace=trace.summary(),
         model=model_summary(accounting),
-        unlimited=curve.at(trace.unique_blocks),
+        unlimited=curve.at(curve.unlimited_blocks),
         capacity_needed=[_capacity_need(accounting, curve, part) for part in _CEILING_SHARES],
-        lru_curve=[curve.at(blocks) for blocks in sorted({*asked_blocks, *plotted_blocks})],
-        working_set=[_working_set(accounting, reuses, window_s) for window_s in windows_s],
+        lru_curve=plotted,
+        working_set=[_working_set(curve, reuses, window_s) for window_s in windows_s],
         reuse_time_s=shape.reuse_time_s(trace, reuses),
         blocks_used_once_ratio=share(shape.one_off_blocks(trace).sum(), trace.unique_blocks),
         request_input_tokens=shape.spread_of(trace.input_tokens),
@@ -104,13 +110,12 @@ def _default_windows_s(duration_s: float) -> list[float]:
     return [shortest, *(window_s for window_s in others if window_s < duration_s)]
 
 
-def _plotted_capacities(unique_blocks: int) -> list[int]:
-    largest = max(unique_blocks, 1)
-    points = np.geomspace(max(largest / 1000, 1), largest, _CURVE_POINTS)
-    return [round(point) for point in points]
+def _plotted(unlimited_blocks: int, points: int) -> list[int]:
+    largest = max(unlimited_blocks, 1)
+    return [round(blocks) for blocks in np.geomspace(max(largest / 1000, 1), largest, points)]
 
 
-def _capacity_need(accounting: Accounting, curve: LruCurve, part: float) -> CapacityNeed:
+def _capacity_need(accounting: Accounting, curve: Curve, part: float) -> CapacityNeed:
     for_hits, for_compute = (
         curve.capacity_for(measure, part * measure(curve.saturation_blocks)) or 0
         for measure in (curve.hit_blocks, curve.saved_cost)
@@ -122,8 +127,8 @@ def _capacity_need(accounting: Accounting, curve: LruCurve, part: float) -> Capa
     )
 
 
-def _working_set(accounting: Accounting, reuses: Table, window_s: float) -> WorkingSet:
-    arrival_s = accounting.trace.arrival_s
+def _working_set(curve: Curve, reuses: Table, window_s: float) -> WorkingSet:
+    accounting, arrival_s = curve.accounting, curve.accounting.trace.arrival_s
     blocks = working_set_blocks(accounting.trace, reuses, window_s)
     slice_starts_s = np.linspace(0, arrival_s[-1], _TIME_SLICES, endpoint=False)
     firsts = np.unique(np.searchsorted(arrival_s, slice_starts_s))
@@ -132,7 +137,7 @@ def _working_set(accounting: Accounting, reuses: Table, window_s: float) -> Work
         window_s=window_s,
         mean_blocks=float(blocks.mean()),
         peak_blocks=int(blocks.max()),
-        mean_bytes=accounting.bytes_in(float(blocks.mean())),
-        peak_bytes=accounting.bytes_in(int(blocks.max())),
+        mean_bytes=accounting.bytes_in(float(blocks.mean()) * curve.block_weight),
+        peak_bytes=accounting.bytes_in(int(blocks.max()) * curve.block_weight),
         over_time=[WorkingSetSample(float(time_s), int(peak)) for time_s, peak in samples],
     )

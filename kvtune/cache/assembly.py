@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from math import lcm
+
+import numpy as np
 
 from kvtune.cache.block_rules import BlockRules
 from kvtune.cache.hierarchy import Hierarchy, Ledger
+from kvtune.cache.hybrid.hierarchy import HybridHierarchy
+from kvtune.cache.hybrid.marks import Marks
+from kvtune.cache.hybrid.points import ResumePoints
+from kvtune.cache.hybrid.setup import HybridSetup
+from kvtune.cache.hybrid.sides import Side
 from kvtune.cache.moves import MoveLog
 from kvtune.cache.plan import TierSpec
 from kvtune.cache.tier import Tier
 from kvtune.errors import InputError
 from kvtune.native.pointers import StructList
+from kvtune.native.structs import new_table
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Policy, Setup
 from kvtune.policies.core.spans import Spans
@@ -36,9 +45,18 @@ class Caches:
     is_scheduled: bool = False
     output_can_be_hit: bool = True
     log: MoveLog = field(default_factory=lambda: MoveLog.with_room(0))
+    hybrid: HybridSetup | None = None
 
     def __post_init__(self) -> None:
         self.ledger = Ledger.of(len(self.specs), len(self.trace))
+        self.points: list[list[ResumePoints]] = [[] for _ in self.specs]
+        if hybrid := self.hybrid:
+            self.specs = [
+                replace(spec, capacity_blocks=hybrid.dense_pages(spec.capacity_blocks))
+                for spec in self.specs
+            ]
+            fields = dict.fromkeys(("hit_tokens", "junction_tokens", "level"), np.int64)
+            self._resumes = new_table(len(self.trace), **fields)
         self.policies: list[list[Policy]] = [[] for _ in self.specs]  # by level, then by replica
         self.tiers: list[list[Tier]] = [[] for _ in self.specs]
 
@@ -51,7 +69,9 @@ class Caches:
             if not (spec.is_shared and self.tiers[level]):
                 self.policies[level].append(spec.policy.build(setup))
                 self.tiers[level].append(self._tier(level, setup))
-        return Hierarchy(
+                if self.hybrid:
+                    self.points[level].append(self._points(self.hybrid, level))
+        hierarchy = Hierarchy(
             StructList.of([tiers[-1] for tiers in self.tiers]),
             trace.tree,
             trace.last_run,
@@ -63,9 +83,31 @@ class Caches:
             ledger=self.ledger,
             log=self.log,
         )
+        return self._with_points(hierarchy, self.hybrid) if self.hybrid else hierarchy
 
     def has_filled(self, level: int) -> bool:
-        return any(tier.cache.has_filled() for tier in self.tiers[level])
+        has_shed = any(points.totals.has_shed for points in self.points[level])
+        return has_shed or any(tier.cache.has_filled() for tier in self.tiers[level])
+
+    def _points(self, hybrid: HybridSetup, level: int) -> ResumePoints:
+        all_pages = sum(spec.capacity_blocks for spec in self.specs)
+        sides = Side.all_of(hybrid, self.trace, self.specs[level].capacity_blocks, all_pages)
+        is_alone = self.specs[level].placement is not Placement.EXCLUSIVE
+        pages = self.specs[level].capacity_blocks
+        above = 0 if is_alone or not level else self.points[level - 1][-1].horizon.capacity_blocks
+        return ResumePoints.of(self.trace, sides, above + pages)
+
+    def _with_points(self, hierarchy: Hierarchy, hybrid: HybridSetup) -> HybridHierarchy:
+        return HybridHierarchy(
+            **dict(zip(hierarchy._fields, hierarchy, strict=True)) | {"stops_at_first_miss": True},
+            points=StructList.of([points[-1] for points in self.points]),
+            marks=Marks.of(hybrid, self.trace),
+            page_weight=float(hybrid.page_weight),
+            marks_output_end=all(group.kind == "recurrent" for group in hybrid.sparse_groups),
+            resumes=self._resumes,
+            cached=Spans.with_room(2 * len(hierarchy.tiers.first.offered.rows)),
+            uncached=Spans.with_room(2 * len(hierarchy.tiers.first.offered.rows)),
+        )
 
     def _setup_of(self, level: int, above: Setup) -> Setup:
         spec = self.specs[level]
@@ -89,6 +131,8 @@ class Caches:
         trace, policy = self.trace, self.policies[level][-1]
         is_pool = self.is_scheduled and level == 0
         rules = _SCHEDULED if is_pool else self.specs[level].policy.info.rules
+        if self.hybrid and level and rules.chunk_tokens > 1:
+            rules = rules._replace(chunk_tokens=lcm(rules.chunk_tokens, self.hybrid.unit_tokens))
         held_blocks = min(sum(spec.capacity_blocks for spec in self.specs), trace.unique_blocks)
         return Tier.of(
             Cache.of(policy, setup.capacity_blocks),

@@ -20,13 +20,14 @@ class Ledger(Struct):
     hit_blocks: NDArray[np.int32]  # by tier and request
     written_blocks: NDArray[np.int32]  # by tier and request
     waited_blocks: NDArray[np.int32]  # of those, demotions that had to make room for the request
+    extra_loaded_blocks: NDArray[np.int32]  # the size of what came with the hits: a resume point
     saved_cost: Floats
     holes: Int32s  # stretches of misses with a hit after them
 
     @classmethod
     def of(cls, tiers: int, requests: int) -> Self:
-        hits, written, waited = np.zeros((3, tiers, requests), np.int32)
-        return cls(hits, written, waited, np.zeros(requests), np.zeros(requests, np.int32))
+        hits, written, waited, extra = np.zeros((4, tiers, requests), np.int32)
+        return cls(hits, written, waited, extra, np.zeros(requests), np.zeros(requests, np.int32))
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         return type(self), tuple(self)
@@ -54,12 +55,14 @@ class Hierarchy(Struct):
             if tier.is_exclusive:
                 tier.offered.add_reversed(item_at(self.tiers, level - 1).evicted)
                 if tier.offered.size.blocks:
-                    tier.store(tier.offered, now, 0)
+                    tier.store(tier.offered, now, 0, 0)
                     self.book_moves(level, now)
             tier.scratch.clear()
             tier.cache.advance(now, tier.scratch)
             self.log.add(level, Reason.EXPIRED, tier.scratch, now)
             tier.evicted.add_slice(tier.scratch, 0, tier.scratch.size.blocks)
+            if tier.evicted.size.blocks or tier.offered.size.blocks:
+                self.follow_moves(level, tier.offered, now)
 
     def look_up(self, request: int, tokens: int) -> int:
         """Search the tiers in order for a request's first `tokens`, each for what is still missing.
@@ -67,8 +70,11 @@ class Hierarchy(Struct):
         It sets `prompt`, `missing` and each tier's `served`, and returns the blocks found.
         """
         self.prompt.set_to_path(self.tree, self.last_run[request])
-        wanted, found_blocks, last = self.prompt, 0, self.tiers.length() - 1
-        for level in range(last + 1):
+        return self.search(0, self.prompt, 0, tokens)
+
+    def search(self, first_level: int, wanted: Spans, found_blocks: int, tokens: int) -> int:
+        last = self.tiers.length() - 1
+        for level in range(first_level, last + 1):
             tier = item_at(self.tiers, level)
             tier.served.clear()
             tier.cache.match(wanted, tier.served)
@@ -101,8 +107,10 @@ class Hierarchy(Struct):
             else:
                 tier.take_offer(self.prompt)
                 top, offered = level, tier.offered
-            tier.store(offered, now, self.input_tokens[now.request])
+            spare_blocks = self.spare_blocks(level, now.request)
+            tier.store(offered, now, self.input_tokens[now.request], spare_blocks)
             self.book_moves(level, now)
+            self.follow_moves(level, offered, now)
             if tier.is_exclusive:
                 displaced = item_at(self.tiers, level - 1).evicted.size.blocks
                 waited = min(displaced, tier.admitted.size.blocks)
@@ -121,6 +129,7 @@ class Hierarchy(Struct):
         prompt_end = self.prompt.size.blocks
         self.ledger.saved_cost[request] = saved + (cost[prompt_end] - cost[miss_end])
         self.ledger.holes[request] = holes + (0 < miss_end < prompt_end)
+        self.note_use(request)
 
     def book_moves(self, level: int, now: Moment) -> None:
         tier = item_at(self.tiers, level)
@@ -132,3 +141,23 @@ class Hierarchy(Struct):
         self.log.add(level, Reason.EVICTED, tier.evicted, now)
         came_as = Reason.DEMOTED if tier.is_exclusive else Reason.STORED
         self.log.add(level, came_as, tier.admitted, now)
+
+    # A model with resume points overrides the rest.
+
+    def loaded_blocks(self, level: int, request: int) -> float:
+        """The size of what the latest look-up takes from a tier."""
+        return float(item_at(self.tiers, level).served.size.blocks)
+
+    def working_blocks(self, tokens: int, new_tokens: int) -> int:
+        """What a running request of `tokens` holds beside its pages."""
+        return 0
+
+    def spare_blocks(self, level: int, request: int) -> int:
+        """The room that storing a request needs beside its pages."""
+        return 0
+
+    def note_use(self, request: int) -> None:
+        pass
+
+    def follow_moves(self, level: int, offered: Spans, now: Moment) -> None:
+        pass

@@ -27,15 +27,17 @@ class PinnedBlocks(Struct):
         return int(self.cache.blocks.held)
 
     def count_of(self, spans: Spans) -> int:
-        """How many of `spans` are pinned."""
+        """How many of `spans` are pinned. It leaves those in `scratch`."""
         self.scratch.clear()
         self.cache.match(spans, self.scratch)
         return int(self.scratch.size.blocks)
 
-    def add(self, spans: Spans) -> None:
+    def add(self, spans: Spans) -> int:
+        """Return how many weren't pinned before."""
         self.scratch.clear()
         self.cache.acquire(spans, Moment(0, 0.0))
         self.cache.admit(spans, Moment(0, 0.0), self.scratch)
+        return int(self.scratch.size.blocks)
 
     def take_back(self, spans: Spans) -> None:
         self.scratch.clear()

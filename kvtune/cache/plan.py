@@ -14,6 +14,7 @@ class TierSpec:
     capacity_blocks: int
     placement: Placement = Placement.WRITE_THROUGH
     is_shared: bool = False  # one cache and one link for the whole fleet, not one a replica
+    spare_bytes: int = 0  # beyond its whole blocks. They may complete a slot of a hybrid model
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Tier(Struct):
             start = self.served.rows[0].depth
         self.offered.add_slice(prompt, start, self.rules.whole_chunks(prompt.size.blocks))
 
-    def store(self, offered: Spans, now: Moment, tokens: int) -> None:
+    def store(self, offered: Spans, now: Moment, tokens: int, spare_blocks: int) -> None:
         """Use the blocks `offered`, or as many leading ones as the cache can hold."""
         cache, rules = self.cache, self.rules
         if offered.size.blocks > cache.capacity_blocks:
@@ -67,7 +67,7 @@ class Tier(Struct):
         recomputed = blocks - rules.hit_end(blocks, tokens) if rules.runs_requests else 0
         if recomputed:
             _hold_head(self, offered, recomputed, now)
-        self.pin(offered, rules.partial_slots(tokens), now)
+        self.pin(offered, rules.partial_slots(tokens) + spare_blocks, now)
         if recomputed:
             cache.release(self.head, now)
         cache.release(offered, now)

@@ -26,4 +26,12 @@ def analyze(source: TraceSource, options: AnalyzeOptions, progress: Progress = S
     windows_s = parsed_list("--window", options.window, parse_duration_s)
     replica = options.replica()
     with progress.noting_compiles():
-        return analyze(Accounting(source.load(progress), replica), capacities, windows_s)
+        accounting, curve = Accounting(source.load(progress), replica), None
+        if replica and replica.model.is_hybrid and accounting.trace.origin.has_ids:
+            from kvtune.sim.replayed_curve import lru_curve
+            from kvtune.sim.serving import Serving
+            from kvtune.sim.sweep import Sweeper
+
+            serving = Serving.one_at_a_time(replica, accounting.trace)
+            curve = lru_curve(accounting, serving, Sweeper())
+        return analyze(accounting, capacities, windows_s, curve)

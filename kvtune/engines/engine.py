@@ -19,6 +19,7 @@ class Batching:
     max_num_seqs: int
     reserve_full_isl: bool = True
     watermark: float = 0.0
+    async_scheduling: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A policy as users type it: `name` or `name:key=value:key=value`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -34,6 +34,13 @@ class PolicySpec:
                 raise InputError(f"policy {text!r} sets {key} twice. Keep one of them.")
             arguments[key] = value
         return cls(text, info, tuple(arguments.items()))
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> Self:
+        """Set those of `arguments` that are its parameters. A default value isn't written out."""
+        parameters = parameters_of(self.info)
+        given = dict(self.arguments) | {k: v for k, v in arguments.items() if k in parameters}
+        words = (f"{key}={v}" for key, v in given.items() if v != parameters[key].default)
+        return self.parse(":".join((self.info.name, *words)))
 
     def build(self, setup: Setup) -> Policy:
         return _builder(self.info)(setup, **dict(self.arguments))
@@ -69,6 +76,8 @@ def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
         raise unknown_name(f"{info.name} {key}", value, list(map(str, get_args(kind))))
     try:
         number_or_word = f"0{value}" if value.startswith(".") else value
+        if value.lower() == "none" and type(None) in get_args(kind):
+            return key, None
         return key, msgspec.convert(number_or_word, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(

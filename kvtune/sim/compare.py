@@ -8,15 +8,17 @@ from msgspec.structs import asdict
 
 from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
-from kvtune.analysis.lru_curve import LruCurve
-from kvtune.analysis.reuses import find_reuses
+from kvtune.analysis.lru_curve import Curve
 from kvtune.cache.plan import TierSpec
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.records.common import Notice
 from kvtune.records.replay import Replay, ReplayResult
+from kvtune.sim.hybrid_caveats import hybrid_notices
 from kvtune.sim.lru_equivalent import lru_blocks_for
 from kvtune.sim.replay import Outcome, Replayer
+from kvtune.sim.replayed_curve import lru_curve
+from kvtune.sim.serving import Serving
 from kvtune.sim.sweep import Sweeper
 from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.tree import Int64s
@@ -34,23 +36,25 @@ def compare_policies(
     warmup_ratio: float = 0.0,
     sweeper: Sweeper | None = None,
     on_hits: HitsListener | None = None,
+    serving: Serving | None = None,
 ) -> Replay:
     """`on_hits` gets each result with the hit tokens of every request, warm-up included."""
     trace = accounting.trace
     require_ids(trace, "replay")
     first_request = int(warmup_ratio * len(trace))
     capacities_blocks = [accounting.blocks_in(size) for size in capacities]
-    specs = [TierSpec(*pair) for pair in product(policies, capacities_blocks)]
-    replayer = Replayer(trace, accounting.prefix_cost, hit_rule)
-    outcomes = (sweeper or Sweeper()).run(replayer, [[spec] for spec in specs])
+    specs = [_spec(accounting, *pair) for pair in product(policies, capacities)]
+    sweeper = sweeper or Sweeper()
+    replayer = Replayer(trace, accounting.prefix_cost, hit_rule, serving)
+    outcomes = sweeper.run(replayer, [[spec] for spec in specs])
 
-    lru = cache(lambda: LruCurve(accounting, find_reuses(trace), first_request))
+    lru = cache(lambda: lru_curve(accounting, serving, sweeper, first_request=first_request))
     results = []
     for spec, outcome in zip(specs, outcomes, strict=True):
         results.append(_result(accounting, spec, outcome, first_request, lru))
         if on_hits:
             hit_blocks = outcome.ledger.hit_blocks[0].astype("int64")
-            on_hits(results[-1], hit_blocks * trace.block_tokens)
+            on_hits(results[-1], hit_blocks * outcome.block_tokens)
     settings = {
         "policies": [policy.text for policy in policies],
         "capacities_blocks": capacities_blocks,
@@ -58,14 +62,26 @@ def compare_policies(
         "warmup_ratio": warmup_ratio,
         "warmup_requests": first_request,
     }
+    warnings = base_warnings(accounting)
+    if serving and (hybrid := serving.hybrid_setup(specs[:1])):
+        settings |= hybrid.settings()
+        warnings += hybrid_notices(hybrid, trace, hit_rule)
+    else:
+        warnings += _never_full(capacities, accounting)
     return Replay(
         command="replay",
         settings=base_settings(accounting) | settings,
-        warnings=base_warnings(accounting) + _never_full(capacities, accounting),
+        warnings=warnings,
         trace=trace.summary(),
         model=model_summary(accounting),
         results=results,
     )
+
+
+def _spec(accounting: Accounting, policy: PolicySpec, size: Size) -> TierSpec:
+    blocks = accounting.blocks_in(size)
+    spare_bytes = size.amount - (accounting.bytes_in(blocks) or 0) if size.unit == "bytes" else 0
+    return TierSpec(policy, blocks, spare_bytes=spare_bytes)
 
 
 def _result(
@@ -73,10 +89,10 @@ def _result(
     spec: TierSpec,
     outcome: Outcome,
     first_request: int,
-    lru: Callable[[], LruCurve],
+    lru: Callable[[], Curve],
 ) -> ReplayResult:
-    ledger = outcome.ledger
-    hit_blocks = int(ledger.hit_blocks[0, first_request:].sum(dtype="int64"))
+    ledger, page_share = outcome.ledger, outcome.block_tokens / accounting.trace.block_tokens
+    hit_blocks = int(ledger.hit_blocks[0, first_request:].sum(dtype="int64")) * page_share
     saved_cost = float(ledger.saved_cost[first_request:].sum())
     totals = accounting.cache_result(spec.capacity_blocks, hit_blocks, saved_cost, first_request)
     lru_blocks: int | None = spec.capacity_blocks
@@ -89,7 +105,7 @@ def _result(
         **asdict(totals),
         policy=spec.policy.text,
         holes_per_request=float(ledger.holes[first_request:].mean()),
-        evicted_blocks=outcome.evicted_blocks[0],
+        evicted_blocks=round(outcome.evicted_blocks[0] * page_share),
         metadata_entries=outcome.metadata_entries[0],
         lru_equivalent_blocks=lru_blocks,
         elapsed_s=outcome.elapsed_s,

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Batching
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
 from kvtune.records.choices import RouterName
 from kvtune.records.common import Settings
+from kvtune.sim.serving import Serving
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,20 @@ class Deployment:
         if refusal := scheduler_refusal(plan):
             raise InputError(refusal)
         return replace(self, plan=plan)
+
+    @property
+    def serving(self) -> Serving:
+        return Serving(self.cost.replica, self.page_tokens, self.batching)
+
+    @property
+    def hybrid(self) -> HybridSetup | None:
+        return self.serving.hybrid_setup(self.plan.tiers)
+
+    @property
+    def step_tokens(self) -> int:
+        """A plan may tune it for a hybrid model."""
+        hybrid = self.hybrid
+        return hybrid.step_tokens if hybrid else self.batching.max_num_batched_tokens
 
     @property
     def pool_tokens(self) -> int:

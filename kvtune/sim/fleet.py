@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from kvtune.analysis.accounting import Accounting
 from kvtune.cache.assembly import Caches
 from kvtune.cache.moves import MoveLog
-from kvtune.cache.page_pool import PagePool
 from kvtune.errors import InputError
 from kvtune.native.callbacks import raise_pending
 from kvtune.native.jit import helper, kernel
@@ -23,6 +22,7 @@ from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet_run import FleetRun
 from kvtune.sim.meters import Gaps, Timeline
 from kvtune.sim.paging import in_pages, output_can_be_hit
+from kvtune.sim.pools import new_pool, pages_to_run
 from kvtune.sim.requests import most_tokens, new_requests
 from kvtune.sim.routers import Router
 from kvtune.sim.scheduler import PEAKS, TOTALS, Scheduler, new_state
@@ -37,7 +37,7 @@ _ARRIVALS_PER_CALL = 2048  # between chances to report progress or to be interru
 def fitting(trace: Trace, deployment: Deployment) -> NDArray[np.bool_]:
     """Which requests fit in the top tier with their output. An engine refuses the others."""
     pages = deployment.in_pages(trace.block_tokens).plan.tiers[0].capacity_blocks
-    return np.asarray(most_tokens(trace) <= pages * deployment.page_tokens)
+    return pages_to_run(most_tokens(trace), deployment.page_tokens, deployment.hybrid) <= pages
 
 
 def run_fleet(
@@ -68,6 +68,7 @@ def run_fleet(
         is_scheduled=True,
         output_can_be_hit=output_can_be_hit(trace),
         log=MoveLog.with_room(0) if log is None else log,
+        hybrid=deployment.hybrid,
     )
     arrivals = Arrivals.of(entry_times_s(trace, deployment), is_sent, waits_for)
     replicas = _new_replicas(caches, deployment, arrivals, int(most_tokens(trace)[is_sent].max()))
@@ -112,20 +113,21 @@ def _new_replicas(
         Timeline.empty(),
         Gaps.empty(),
     )
-    cost = StepCost.of(deployment.cost, batching.max_num_batched_tokens, longest_tokens + 1)
+    cost = StepCost.of(deployment.cost, deployment.step_tokens, longest_tokens + 1)
     pool_pages = plan.tiers[0].capacity_blocks + 1  # with vLLM's null block
+    most_running = min(batching.max_num_seqs, len(trace))
     replicas = [
         Scheduler(
-            PagePool.of(trace, caches.add_replica()),
+            new_pool(caches, plan.tiers[0], most_running),
             requests,
             arrivals,
             cost,
             timeline,
             gaps,
-            step_tokens=batching.max_num_batched_tokens,
+            step_tokens=deployment.step_tokens,
             reserves_whole_prompt=batching.reserve_full_isl,
             watermark_pages=int(batching.watermark * pool_pages),
-            running=np.zeros(min(batching.max_num_seqs, len(trace)), np.int32),
+            running=np.zeros(most_running, np.int32),
             state=new_state(),
         )
         for _ in range(deployment.replicas)

@@ -3,17 +3,25 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
+from kvtune.analysis.accounting import Accounting
 from kvtune.cache.assembly import Caches
 from kvtune.cache.hierarchy import Hierarchy, Ledger
+from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import TierSpec
+from kvtune.cache.pool import Pool
 from kvtune.native.callbacks import raise_pending
 from kvtune.native.jit import kernel
+from kvtune.native.structs import Table
 from kvtune.policies.core.interface import Moment
 from kvtune.records.choices import HitRule
+from kvtune.sim.paging import reblocked
+from kvtune.sim.pools import new_pool
+from kvtune.sim.requests import new_requests
+from kvtune.sim.serving import Serving
 from kvtune.traces.prefixes import NO_REQUEST, Prefixes, tree_of
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Floats
@@ -24,6 +32,7 @@ _REQUESTS_PER_CALL = 4096  # between chances to report progress or to be interru
 @dataclass(frozen=True)
 class Outcome:
     ledger: Ledger
+    block_tokens: int  # of the blocks that all these count: a hybrid model's are pages
     evicted_blocks: tuple[int, ...]  # by tier
     filled: tuple[bool, ...]
     elapsed_s: float
@@ -37,23 +46,30 @@ class Replayer:
     trace: Trace
     prefix_cost: Floats
     hit_rule: HitRule = HitRule.PREFIX
+    serving: Serving | None = None
 
     def compile(self, plans: Sequence[Sequence[TierSpec]]) -> None:
         """Load or compile what replays of `plans` need, so that none is timed while it waits."""
         for specs in plans:
-            compile_replay(tuple(replace(spec, capacity_blocks=1) for spec in specs))
+            least = tuple(replace(spec, capacity_blocks=1, spare_bytes=0) for spec in specs)
+            compile_replay(least, self.serving and self.serving.hybrid_setup(specs))
 
     def run(
         self, specs: Sequence[TierSpec], on_progress: Callable[[float], None] = lambda share: None
     ) -> Outcome:
         """Replay the whole trace. `on_progress` gets each further share of it that is done."""
         self.compile([specs])
-        started, requests = time.perf_counter(), len(self.trace)
-        caches = Caches(self.trace, self.prefix_cost, specs, self.hit_rule)
-        hierarchy = caches.add_replica()
+        trace, prefix_cost, hybrid = self.trace, self.prefix_cost, None
+        if self.serving and (hybrid := self.serving.hybrid_setup(specs)):
+            trace = reblocked(trace, hybrid.page_tokens)
+            prefix_cost = Accounting(trace, self.serving.replica).prefix_cost
+            specs = [_in_pages(spec, self.trace.block_tokens, hybrid) for spec in specs]
+        started, requests = time.perf_counter(), len(trace)
+        caches = Caches(trace, prefix_cost, specs, self.hit_rule, hybrid=hybrid)
+        replay = _driver(caches, specs[0])
         for start in range(0, requests, _REQUESTS_PER_CALL):
             stop = min(start + _REQUESTS_PER_CALL, requests)
-            replay_requests(hierarchy, self.trace.arrival_s, start, stop)
+            replay(start, stop)
             raise_pending()
             on_progress((stop - start) / requests)
         elapsed_s = time.perf_counter() - started
@@ -63,8 +79,24 @@ class Replayer:
             for (policy,), blocks in zip(caches.policies, counts, strict=True)
         )
         filled = tuple(map(caches.has_filled, range(len(specs))))
-        evicted_blocks = tuple(int(blocks.evicted) for blocks in counts)
-        return Outcome(caches.ledger, evicted_blocks, filled, elapsed_s, tuple(entries))
+        evicted = tuple(int(blocks.evicted) for blocks in counts)
+        return Outcome(caches.ledger, trace.block_tokens, evicted, filled, elapsed_s, (*entries,))
+
+
+def _in_pages(spec: TierSpec, block_tokens: int, hybrid: HybridSetup) -> TierSpec:
+    size_bytes = spec.capacity_blocks * block_tokens * hybrid.token_bytes + spec.spare_bytes
+    pages, spare_bytes = divmod(size_bytes, hybrid.page_tokens * hybrid.token_bytes)
+    return replace(spec, capacity_blocks=pages, spare_bytes=spare_bytes)
+
+
+def _driver(caches: Caches, top: TierSpec) -> Callable[[int, int], None]:
+    """Return a function that replays a range of the requests."""
+    trace, hybrid = caches.trace, caches.hybrid
+    if hybrid and hybrid.has_slot_pool:
+        pool, rows = new_pool(caches, top, most_running=1), new_requests(trace, True)
+        rows.final_tokens = np.maximum(trace.kept_tokens, 1) + 1
+        return partial(_replay_steps, pool, rows, hybrid.step_tokens, trace.arrival_s)
+    return partial(replay_requests, caches.add_replica(), trace.arrival_s)
 
 
 @kernel
@@ -77,10 +109,37 @@ def replay_requests(hierarchy: Hierarchy, arrival_s: Floats, start: int, stop: i
         hierarchy.store_from(0, hierarchy.prompt, now)
 
 
+@kernel
+def _replay_steps(
+    pool: Pool, rows: Table, step_tokens: int, arrival_s: Floats, start: int, stop: int
+) -> None:
+    """The same, for a pool in which the steps of a prefill matter.
+
+    A request that is too large stops where it has no more room.
+    """
+    for request in range(start, stop):
+        now, row = Moment(request, arrival_s[request]), rows[request]
+        pool.hierarchy.let_time_pass(now)
+        hit_blocks = pool.look_up(row, request)
+        pool.hierarchy.book_hits(request)
+        row.computed_tokens = hit_blocks * pool.page_tokens
+        if not pool.can_admit(row, row.computed_tokens, row.computed_tokens, 0, 0):
+            continue
+        pool.admit(row, now, hit_blocks, 0, row.input_tokens // pool.page_tokens)
+        while row.tokens < row.final_tokens:
+            end = pool.step_end(row, row.computed_tokens, step_tokens)
+            if not pool.can_compute(row, now, end):
+                break
+            pool.compute(row, now, end)
+            row.computed_tokens = end
+            row.tokens += end == row.tokens
+        pool.release(row, now, True)
+
+
 @cache
-def compile_replay(specs: tuple[TierSpec, ...]) -> None:
+def compile_replay(specs: tuple[TierSpec, ...], hybrid: HybridSetup | None = None) -> None:
     """Replay one block. A policy's code may depend on its level, but not on the trace."""
-    one = np.ones(1, np.int64)
+    one, block_tokens = np.ones(1, np.int64), hybrid.page_tokens if hybrid else 1
     tree, last_run = tree_of(Prefixes(0 * one, NO_REQUEST * one), one)
-    trace = Trace(tree, 1, np.zeros(1), last_run, input_tokens=one, output_tokens=one)
-    replay_requests(Caches(trace, np.arange(2.0), specs).add_replica(), trace.arrival_s, 0, 1)
+    trace = Trace(tree, block_tokens, np.zeros(1), last_run, block_tokens * one, one)
+    _driver(Caches(trace, np.arange(2.0), specs, hybrid=hybrid), specs[0])(0, 1)

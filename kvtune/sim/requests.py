@@ -26,6 +26,8 @@ def new_requests(trace: Trace, output_can_be_hit: bool) -> Table:
         reached_tokens=np.int32,  # the most that were ever computed
         pages=np.int32,
         pinned_blocks=np.int32,
+        working_pages=np.int32,  # for its windows and states
+        seat=np.int32,  # in a pool of slots
         next_waiting=np.int32,
         is_in_step=np.bool_,
         was_looked_up=np.bool_,

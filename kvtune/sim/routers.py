@@ -56,12 +56,12 @@ class Router(Struct):
         for turn in range(count if count > 1 else 0):
             index = (self.state.next_in_turn + turn) % count
             replica = item_at(replicas, index)
-            hit_tokens = self.hit_tokens(replica.pool.hierarchy, now.request, row.input_tokens)
+            hit_tokens = self.hit_tokens(replica.pool.look_up(row, now.request), row)
             row.best_hit_tokens = max(row.best_hit_tokens, hit_tokens)
-            known_tokens, load_s = hit_tokens, replica.pool.load_s()
+            known_tokens, load_s = hit_tokens, replica.pool.load_s(now.request)
             if self.kind == _PREFIX_APPROX:
                 view, load_s = item_at(self.views, index), 0.0
-                known_tokens = self.hit_tokens(view, now.request, row.input_tokens)
+                known_tokens = self.hit_tokens(view.look_up(now.request, row.input_tokens), row)
             prefill_s = replica.cost.prefill_s(known_tokens, row.input_tokens)
             if self.kind >= _PREFIX:
                 score = self.added_delay_s(replica, row, prefill_s, output_tokens) + load_s
@@ -78,9 +78,9 @@ class Router(Struct):
         self.state.next_in_turn += 1
         return chosen
 
-    def hit_tokens(self, hierarchy: Hierarchy, request: int, tokens: int) -> int:
-        page_tokens = hierarchy.tiers.first.rules.block_tokens
-        return min(hierarchy.look_up(request, tokens) * page_tokens, tokens - 1)
+    def hit_tokens(self, hit_blocks: int, row: Row) -> int:
+        page_tokens = self.views.first.tiers.first.rules.block_tokens
+        return int(min(hit_blocks * page_tokens, row.input_tokens - 1))
 
     def blind_score(self, replica: Scheduler, index: int, request: int) -> float:
         if self.kind == _RANDOM:

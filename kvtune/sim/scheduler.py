@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kvtune.cache.page_pool import PagePool
+from kvtune.cache.pool import Pool
 from kvtune.native.structs import Row, Struct, Table, new_row
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.sim.arrivals import Arrivals
@@ -34,7 +34,7 @@ def new_state() -> Row:
 
 
 class Scheduler(Struct):
-    pool: PagePool
+    pool: Pool
     requests: Table  # shared by the fleet, like the arrivals, the cost and the meters
     arrivals: Arrivals
     cost: StepCost
@@ -68,10 +68,10 @@ class Scheduler(Struct):
             now = Moment(self.running[place], now_s)
             row, place = self.requests[now.request], place + 1
             start = int(row.computed_tokens)
-            stop = min(int(row.tokens), start + budget)
+            stop = self.pool.step_end(row, start, budget)
             if row.ready_s > now_s:
                 wake_s = min(wake_s, row.ready_s)
-            elif self.make_space(now, stop):
+            elif stop > start and self.make_space(now, stop):
                 self.compute(now, stop)
                 budget -= stop - start
                 attention_s += self.cost.chunk_attention_s(start, stop)
@@ -95,12 +95,14 @@ class Scheduler(Struct):
         if not row.was_looked_up:
             row.was_looked_up = True
             pool.hierarchy.let_time_pass(now)
-        hit_blocks = pool.hierarchy.look_up(now.request, row.tokens)
+        hit_blocks = pool.look_up(row, now.request)
         hit_tokens = min(hit_blocks * pool.page_tokens, row.tokens - 1)
-        chunk_pages = pool.pages_for(min(row.tokens, hit_tokens + budget))
-        tested_pages = pool.pages_for(row.tokens) if self.reserves_whole_prompt else chunk_pages
-        spare_pages = pool.free_pages() - (self.watermark_pages if state.running else 0)
-        if tested_pages - pool.shared_hit_blocks() > spare_pages:
+        stop = pool.step_end(row, hit_tokens, budget)
+        if stop == hit_tokens:
+            return False
+        tested_tokens = row.tokens if self.reserves_whole_prompt else stop
+        spare_pages = self.watermark_pages if state.running else 0
+        if not pool.can_admit(row, hit_tokens, stop, tested_tokens, spare_pages):
             state.is_blocked = self.reserves_whole_prompt  # a chunk's size depends on the step
             return False
 
@@ -115,21 +117,20 @@ class Scheduler(Struct):
             row.was_admitted, row.admitted_s, row.hit_tokens = True, now_s, hit_tokens
             offered_blocks = row.input_tokens // pool.page_tokens
             pool.hierarchy.book_hits(now.request)
-        row.load_s += pool.load_s()
-        row.computed_tokens, row.ready_s = hit_tokens, pool.start_loads(now_s)
+        row.load_s += pool.load_s(now.request)
+        row.computed_tokens, row.ready_s = hit_tokens, pool.start_loads(now)
         # Others are admitted while it loads, so it keeps all the room that it was tested for.
-        pages = tested_pages if row.ready_s > now_s else chunk_pages
-        pool.hold(row, now, pages, hit_blocks, offered_blocks)
+        reserved_tokens = tested_tokens if row.ready_s > now_s else stop
+        pool.admit(row, now, hit_blocks, reserved_tokens, offered_blocks)
         return True
 
     def make_space(self, now: Moment, tokens: int) -> bool:
         """Preempt the newest requests until this one has room for `tokens`, or is preempted."""
-        state, pool = self.state, self.pool
-        extra_tokens = tokens - self.requests[now.request].pages * pool.page_tokens
-        while extra_tokens > 0 and pool.pages_for(extra_tokens) > pool.free_pages():
+        state = self.state
+        while not self.pool.can_compute(self.requests[now.request], now, tokens):
             state.running -= 1
             victim = int(self.running[state.running])
-            self.release(Moment(victim, now.time_s))
+            self.release(Moment(victim, now.time_s), False)
             self.enqueue(victim, True)
             state.preemptions += 1
             if victim == now.request:
@@ -137,27 +138,15 @@ class Scheduler(Struct):
         return True
 
     def compute(self, now: Moment, stop: int) -> None:
-        """Blocks can be found from the moment that the step which fills them is scheduled."""
-        row, pool = self.requests[now.request], self.pool
+        row = self.requests[now.request]
         again = min(stop, row.reached_tokens)
         if again > row.computed_tokens:
             row.recomputed_tokens += again - row.computed_tokens
             row.recompute_s += self.cost.prefill_s(row.computed_tokens, again)
+        if self.pool.compute(row, now, stop):
+            self.state.is_blocked = False
         row.computed_tokens, row.reached_tokens = stop, max(stop, row.reached_tokens)
         row.is_in_step = True
-        if stop >= self.next_findable_tokens(row):
-            blocks = min(stop // pool.page_tokens, row.findable_blocks)
-            pool.hold(row, now, max(row.pages, pool.pages_for(stop)), blocks, 0)
-            self.state.is_blocked = False
-        elif stop > row.pages * pool.page_tokens:
-            pool.add_anonymous(pool.pages_for(stop) - row.pages, now)
-            row.pages = pool.pages_for(stop)
-
-    def next_findable_tokens(self, row: Row) -> int:
-        """The length at which a request fills its next block that another might hit."""
-        if row.pinned_blocks >= row.findable_blocks:
-            return int(row.final_tokens)
-        return int(row.pinned_blocks + 1) * self.pool.page_tokens
 
     def finish_step(self) -> None:
         state, now_s, kept = self.state, float(self.state.clock_s), 0
@@ -172,7 +161,7 @@ class Scheduler(Struct):
                 self.running[kept] = request
                 kept += 1
             else:
-                self.release(Moment(request, now_s))
+                self.release(Moment(request, now_s), True)
                 self.arrivals.note_answer(request, now_s)
                 state.decode_s -= self.cost.decode_s[row.input_tokens]
                 state.finished += 1
@@ -187,13 +176,8 @@ class Scheduler(Struct):
             self.gaps.add(now_s - row.last_token_s, 1)
         row.tokens, row.last_token_s = row.tokens + 1, now_s
 
-    def release(self, now: Moment) -> None:
-        """Output that no other request could hit enters the cache only here, all at once."""
-        row, pool = self.requests[now.request], self.pool
-        blocks = min(row.computed_tokens // pool.page_tokens, row.known_blocks)
-        if blocks > row.pinned_blocks:
-            pool.hold(row, now, row.pages, blocks, 0)
-        pool.let_go(row, now)
+    def release(self, now: Moment, is_finished: bool) -> None:
+        self.pool.release(self.requests[now.request], now, is_finished)
         self.state.is_blocked = False
 
     def enqueue(self, request: int, at_front: bool) -> None:

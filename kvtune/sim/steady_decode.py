@@ -20,22 +20,21 @@ def run_steady_steps(replica: Scheduler, until_s: float) -> None:
     running, began_s = replica.running[: state.running], float(state.clock_s)
     steps, now_s, state.is_in_step = 0, began_s, True
     while steps < most_steps and now_s < wake_s:
-        attention_s, new_pages = 0.0, 0
+        attention_s, extended = 0.0, 0
         for request in running:
             row = requests[request]
             if row.ready_s <= began_s:
                 attention_s += cost.decode_s[row.tokens + steps]
-                new_pages += row.tokens + steps > row.pages * pool.page_tokens
+                extended += row.tokens + steps > pool.room_tokens(row)
         end_s = now_s + (cost.weights_s[batch_size] + attention_s)
-        if end_s > until_s or new_pages > pool.free_pages():
+        if end_s > until_s or not pool.can_extend(extended):
             break
-        if new_pages:
+        if extended:
             replica.meter(now_s)
             for request in running:
                 row = requests[request]
-                if row.ready_s <= began_s and row.tokens + steps > row.pages * pool.page_tokens:
-                    row.pages += 1
-                    pool.add_anonymous(1, Moment(request, now_s))
+                if row.ready_s <= began_s and row.tokens + steps > pool.room_tokens(row):
+                    pool.extend(row, Moment(request, now_s), row.tokens + steps)
         replica.gaps.add(end_s - now_s, batch_size)
         steps, now_s = steps + 1, end_s
     if steps:
@@ -60,7 +59,7 @@ def _steady_stretch(replica: Scheduler) -> tuple[int, int, float]:
         if row.ready_s > state.clock_s:
             wake_s = min(wake_s, row.ready_s)
         elif row.last_token_s == state.clock_s:
-            last_tokens = min(row.final_tokens - 1, replica.next_findable_tokens(row))
+            last_tokens = min(row.final_tokens - 1, replica.pool.next_findable_tokens(row))
             most_steps, batch_size = min(most_steps, last_tokens - row.tokens), batch_size + 1
         else:
             return 0, 0, wake_s

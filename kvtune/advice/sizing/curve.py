@@ -9,17 +9,20 @@ import numpy as np
 
 from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import Accounting
-from kvtune.analysis.lru_curve import LruCurve
+from kvtune.analysis.lru_curve import Curve, LruCurve
 from kvtune.analysis.reuses import find_reuses
 from kvtune.cache.plan import Plan
+from kvtune.native.structs import Table
 from kvtune.records.choices import Placement
 from kvtune.records.common import CacheResult
 from kvtune.records.recommendation import PlanResult
 from kvtune.records.sizing import ReplayedSize
 from kvtune.sim.lru_equivalent import lru_blocks_for
+from kvtune.sim.replayed_curve import lru_curve
 
 WARM_UP_SHARE = 0.25  # of the requests; a cache that fills later has been seen too briefly
 _GRID_POINTS = 96
+_REPLAYED_POINTS, _REPLAYED_SPAN = 16, 2000  # of a hybrid model's curve
 _SPAN_BELOW = 8  # a factor
 
 BySize = Callable[[int], float]
@@ -36,7 +39,7 @@ class SizeCurve:
         self.accounting, self.trials, self.least_pool_blocks = accounting, trials, least_pool_blocks
         trace, self.cost, count = accounting.trace, trials.base.cost, trials.base.replicas
         self.replicas, reuses = count, find_reuses(trace)
-        self._lru = lru = LruCurve(accounting, reuses)
+        self._lru = lru = self._curve(reuses)
         self.saturation_blocks = max(math.ceil(lru.saturation_blocks / count), 1)
         self._hit_blocks = cache(lambda n: lru.hit_blocks(min(n * count, lru.saturation_blocks)))
         self._saved_flops = cache(lambda n: lru.saved_cost(min(n * count, lru.saturation_blocks)))
@@ -48,6 +51,19 @@ class SizeCurve:
         grid = np.geomspace(1, self.saturation_blocks, _GRID_POINTS)
         self._grid_blocks: list[int] = np.unique(np.rint(grid).astype(np.int64)).tolist()
 
+    def _curve(self, reuses: Table) -> Curve:
+        base = self.trials.base
+        if not base.hybrid:
+            return LruCurve(self.accounting, reuses)
+        curve = lru_curve(
+            self.accounting, base.serving, self.trials.sweeper, policy=base.plan.tiers[0].policy
+        )
+        least_blocks = min(self.least_pool_blocks * base.replicas, curve.saturation_blocks)
+        least_blocks = max(least_blocks, curve.saturation_blocks // _REPLAYED_SPAN)
+        sizes = np.geomspace(least_blocks, curve.saturation_blocks, _REPLAYED_POINTS)
+        curve.at_each(np.ceil(sizes).astype(np.int64).tolist())
+        return curve
+
     def hit_ratio(self, reach: int) -> float:
         return self._point(reach).token_hit_ratio
 
@@ -56,7 +72,7 @@ class SizeCurve:
         load_s, hit_tokens, reach = 0.0, 0, 0
         for level, name in enumerate(plan.names):
             reach = reach_blocks(plan.down_to(level))
-            tokens_above, hit_tokens = hit_tokens, self._hit_blocks(reach) * block_tokens
+            tokens_above, hit_tokens = hit_tokens, round(self._hit_blocks(reach) * block_tokens)
             load_s += counts_loads * cost.load_time_s(name, hit_tokens - tokens_above)
         saved_s = cost.compute_time_s(hit_tokens, self._saved_flops(reach))
         # A hit doesn't spare a request its overhead.

@@ -37,7 +37,9 @@ class Cache(Struct):
     @classmethod
     def of(cls, policy: Policy, capacity_blocks: int) -> Self:
         entry_point = _entry_point(type_of(policy)).address
-        blocks = new_row(held=np.int64, admitted=np.int64, evicted=np.int64, peak=np.int64)
+        # `reserved` is room that the driver uses for something else.
+        counts = ("held", "reserved", "admitted", "evicted", "peak")
+        blocks = new_row(**dict.fromkeys(counts, np.int64))
         return cls(entry_point, pack([policy]), capacity_blocks, blocks)
 
     def match(self, spans: Spans, cached: Spans) -> None:
@@ -48,7 +50,7 @@ class Cache(Struct):
 
     def make_room(self, blocks: int, now: Moment, evicted: Spans) -> bool:
         """Evict until `blocks` more would fit, and say whether they do."""
-        shortfall = self.blocks.held + blocks - self.capacity_blocks
+        shortfall = self.blocks.held + self.blocks.reserved + blocks - self.capacity_blocks
         if shortfall <= 0:
             return True
         freed = _send(self, _Call(_EVICT, evicted, shortfall, now, evicted))

@@ -1,0 +1,79 @@
+"""All that the cache of a hybrid model depends on, beside its tiers."""
+
+from dataclasses import asdict, dataclass
+from math import ceil, lcm
+
+from kvtune.cache.layout import Layout, SlotGroup
+from kvtune.records.common import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class HybridSetup:
+    """It is simulated on a trace whose blocks are pages.
+
+    A *weight* is memory or traffic in the pages that capacities count: those of `token_bytes`.
+    """
+
+    layout: Layout
+    page_tokens: int
+    token_bytes: int
+    step_tokens: int
+    is_async: bool = False  # a step is scheduled before the last has ended
+    retention_tokens: int = 0  # between periodic resume points; 0: there are none
+    match_tokens: int = 0  # a hit can end inside a block, at a multiple of this
+    has_slot_pool: bool = False  # the top tier is vLLM's own
+
+    @property
+    def block_tokens(self) -> int:
+        """The least length that is whole blocks in every group."""
+        return lcm(self.page_tokens, *(group.block_tokens for group in self.layout.groups))
+
+    @property
+    def unit_tokens(self) -> int:
+        return self.match_tokens or self.block_tokens
+
+    @property
+    def has_states(self) -> bool:
+        return any(group.kind == "recurrent" for group in self.layout.groups)
+
+    @property
+    def sparse_groups(self) -> list[SlotGroup]:
+        """Those that are kept only at resume points, beside the full groups."""
+        groups = self.layout.groups
+        has_full = any(group.kind == "full" for group in groups)
+        return [group for group in groups if has_full and group.kind in ("windowed", "recurrent")]
+
+    @property
+    def page_weight(self) -> float:
+        """Of a page in the groups that keep every page."""
+        return sum(self.weight(g) for g in self.layout.groups if g not in self.sparse_groups)
+
+    @property
+    def pool_shares(self) -> float:
+        """A tier's size, as a multiple of its full groups' pool."""
+        return 1 + sum(group.pool_ratio or 0 for group in self.sparse_groups)
+
+    def weight(self, group: SlotGroup) -> float:
+        """Of a group's page, or of its state."""
+        tokens = self.page_tokens if group.kind == "recurrent" else group.block_tokens
+        return group.slot_bytes / (tokens * self.token_bytes)
+
+    def reach_pages(self, group: SlotGroup) -> int:
+        """What resuming needs of a sparse group. A state counts as the page that it follows."""
+        if group.kind == "recurrent":
+            return 1
+        blocks = ceil((group.window_tokens - 1) / group.block_tokens)
+        return max(ceil(blocks * group.block_tokens / self.page_tokens), 1)
+
+    def settings(self) -> Settings:
+        return {
+            "page_tokens": self.page_tokens,
+            "max_num_batched_tokens": self.step_tokens,
+            "async_scheduling": self.is_async,
+            "hybrid_block_tokens": self.block_tokens,
+            "kv_groups": [asdict(group) for group in self.layout.groups],
+        }
+
+    def dense_pages(self, capacity_pages: int) -> int:
+        """The pages that a tier's policy manages, once any separate pools have their share."""
+        return max(int(capacity_pages / self.pool_shares / self.page_weight + 1e-6), 1)

@@ -1,0 +1,82 @@
+"""vLLM's settings for a hybrid model: their meaning, their limits and their flags."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from kvtune.cache.hybrid.setup import HybridSetup
+from kvtune.engines.engine import Batching
+from kvtune.engines.vllm.layout import slot_layout
+from kvtune.errors import InputError
+from kvtune.models.replica import Replica
+
+_FLAGS = {
+    "retention_interval": "--prefix-cache-retention-interval",
+    "match_unit": "--prefix-match-unit",
+    "max_num_batched_tokens": "--max-num-batched-tokens",
+}
+_TRIED_INTERVALS_TOKENS = (2048, 8192, 32_768)
+_LEAST_TRIED_STEP_TOKENS = 2048
+
+
+def hybrid_setup(
+    replica: Replica, page_tokens: int, batching: Batching, knobs: Mapping[str, Any]
+) -> HybridSetup:
+    """`knobs` are the parameters of `vllm-lru`."""
+    setup = HybridSetup(
+        layout=slot_layout(replica, page_tokens, hybrid_manager=knobs.get("hybrid_manager", True)),
+        page_tokens=page_tokens,
+        token_bytes=replica.kv_bytes_per_token,
+        step_tokens=knobs.get("max_num_batched_tokens") or batching.max_num_batched_tokens,
+        is_async=batching.async_scheduling,
+    )
+    name, block_tokens = replica.model.name, setup.block_tokens
+    interval, unit = knobs.get("retention_interval", 0), knobs.get("match_unit", 0)
+    if interval and not _has_resume_points(setup):
+        raise InputError(f"{name} keeps every block here, so vLLM refuses a retention interval.")
+    if interval and interval % block_tokens:
+        raise InputError(
+            f"a retention interval of {interval:,} tokens isn't a multiple of the {block_tokens:,} "
+            f"in a block of {name}. Give one that is, 0 or None."
+        )
+    if unit and unit not in (units := _match_units(setup)):
+        choices = f"Choose from: {', '.join(map(str, units))}." if units else "Leave it out."
+        raise InputError(f"{name} can't match prefixes in units of {unit:,} tokens. {choices}")
+    if 0 < unit < block_tokens and interval != 0:
+        raise InputError("a match unit isn't simulated beside a retention interval. Drop one.")
+    retention_tokens = block_tokens if interval is None else interval
+    return replace(setup, retention_tokens=retention_tokens, match_tokens=unit % block_tokens)
+
+
+def knob_choices(setup: HybridSetup, id_tokens: int) -> Iterator[dict[str, int]]:
+    """The single changes worth a trial. A trace shows no gain from a unit under its own block."""
+    block_tokens, kinds = setup.block_tokens, {group.kind for group in setup.layout.groups}
+    if _has_resume_points(setup):
+        blocks = {max(round(tokens / block_tokens), 1) for tokens in _TRIED_INTERVALS_TOKENS}
+        for count in (0, *sorted(blocks)):
+            yield {"retention_interval": count * block_tokens, "match_unit": 0}
+    units = [unit for unit in _match_units(setup)[:-1] if unit >= min(id_tokens, block_tokens // 8)]
+    for unit in units[:1] or _match_units(setup)[:-1][-1:]:
+        yield {"retention_interval": 0, "match_unit": unit}
+    if kinds & {"windowed", "chunked"}:
+        for step_tokens in (0, _LEAST_TRIED_STEP_TOKENS):
+            yield {"max_num_batched_tokens": step_tokens}
+
+
+def knob_args(knobs: Mapping[str, Any]) -> list[str]:
+    given = [(flag, knobs.get(name, 0)) for name, flag in _FLAGS.items()]
+    args = [text for flag, value in given if value != 0 for text in (flag, str(value))]
+    return args + ["--disable-hybrid-kv-cache-manager"] * (not knobs.get("hybrid_manager", True))
+
+
+def _has_resume_points(setup: HybridSetup) -> bool:
+    return any(group.kind in ("windowed", "recurrent") for group in setup.layout.groups)
+
+
+def _match_units(setup: HybridSetup) -> list[int]:
+    groups, block_tokens = setup.layout.groups, setup.block_tokens
+    is_even = all(group.block_tokens == block_tokens for group in groups)
+    if {group.kind for group in groups} != {"full", "recurrent"} or not is_even:
+        return []
+    pages = range(setup.page_tokens, block_tokens + 1, setup.page_tokens)
+    return [tokens for tokens in pages if not block_tokens % tokens]

@@ -1,0 +1,1 @@
+"""vLLM's GPU pool for a hybrid model, slot by slot."""
