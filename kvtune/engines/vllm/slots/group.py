@@ -172,7 +172,7 @@ class Group(Struct):
             end = (block + 1) * block_tokens
             if self.kind != WINDOWED or self.is_marked(seat, end):
                 self.key_block(seat.number, block, end)
-        if start < last_hit <= stop and last_hit % block_tokens:
+        if start <= last_hit <= stop and last_hit % block_tokens:
             slot = self.tables[seat.number, last_hit // block_tokens]
             self.slots.give_partial_key(slot, self.key(last_hit))
 
