@@ -1,0 +1,88 @@
+"""How SGLang 1.0.1 divides memory between fixed pools: full KV, windows and recurrent states."""
+
+import math
+import re
+from dataclasses import replace
+
+from kvtune.cache.layout import Layout, SlotGroup
+from kvtune.errors import InputError
+from kvtune.models.kv_groups import KvGroup
+from kvtune.models.replica import Replica
+
+DEFAULT_SWA_RATIO = 0.8  # --swa-full-tokens-ratio: window tokens per full token
+DEFAULT_MAMBA_RATIO = 0.9  # --mamba-full-memory-ratio: bytes of states per byte of KV
+
+_DELTA_NET_CHUNK_TOKENS = 64  # its prefill kernel can save a state only between these
+_FA3_OR_AITER_GPUS = re.compile(r"g?h\d|mi\d")  # their default back ends: Hopper's and AMD's
+_GEMMA_3_VOCAB_SIZE = 262_208
+
+
+def pool_layout(
+    replica: Replica,
+    page_tokens: int,
+    *,
+    swa_ratio: float = DEFAULT_SWA_RATIO,
+    mamba_ratio: float = DEFAULT_MAMBA_RATIO,
+) -> Layout:
+    """Return the pools that SGLang makes with `--page-size page_tokens`, the full one first.
+
+    It treats a chunked layer as one whose window is the chunk.
+    """
+    if not 0 < swa_ratio <= 1:
+        raise InputError(f"SGLang's window ratio must be above 0 and at most 1, not {swa_ratio:g}.")
+    if not 0 < mamba_ratio < math.inf:
+        raise InputError(f"SGLang's state ratio must be a number above 0, not {mamba_ratio:g}.")
+    attention = replica.model.attention_groups
+    local = [group for group in attention if group.kind != "full"]
+    if len(local) == len(attention) or not _has_window_pool(replica):
+        local = []
+    full = _pages(replica, [group for group in attention if group not in local], page_tokens)
+    pools, kv_bytes_per_full_byte = [full], 1.0
+    if local:
+        pages = _pages(replica, local, page_tokens)
+        ratio = swa_ratio * pages.slot_bytes / full.slot_bytes
+        window = replica.model.longest_window_tokens
+        pools.append(replace(pages, kind="windowed", window_tokens=window, pool_ratio=ratio))
+        kv_bytes_per_full_byte += ratio
+    for group in replica.model.kv_groups:
+        if not group.is_attention:
+            pools.append(_states(replica, group, page_tokens, mamba_ratio * kv_bytes_per_full_byte))
+    return Layout(tuple(pools))
+
+
+def pool_slots(layout: Layout, total_bytes: int) -> tuple[int, ...]:
+    """Return the slots of each pool in HBM, or in HiCache's DRAM, which is divided as HBM is.
+
+    SGLang's own rounding can cost a pool one more slot. The file store isn't divided: pages,
+    windows and states share its one limit.
+    """
+    shares = [group.pool_ratio or 1.0 for group in layout.groups]
+    return tuple(
+        int(total_bytes * share / sum(shares) // group.slot_bytes)
+        for share, group in zip(shares, layout.groups, strict=True)
+    )
+
+
+def _has_window_pool(replica: Replica) -> bool:
+    is_gemma_3 = replica.model.vocab_size == _GEMMA_3_VOCAB_SIZE
+    return not (is_gemma_3 and _FA3_OR_AITER_GPUS.match(replica.gpu.name))
+
+
+def _pages(replica: Replica, groups: list[KvGroup], page_tokens: int) -> SlotGroup:
+    token_bytes = sum(group.layers * replica.layer_bytes(group) for group in groups)
+    layers = sum(group.layers for group in groups)
+    return SlotGroup("full", layers, page_tokens, page_tokens * token_bytes)
+
+
+def _states(replica: Replica, group: KvGroup, page_tokens: int, pool_ratio: float) -> SlotGroup:
+    chunk_tokens = _DELTA_NET_CHUNK_TOKENS
+    grid_tokens = max(chunk_tokens, page_tokens)
+    if grid_tokens % min(chunk_tokens, page_tokens):
+        raise InputError(
+            f"SGLang can't cache the states of {replica.model.name} with pages of {page_tokens} "
+            f"tokens. Use a divisor or a multiple of {chunk_tokens}."
+        )
+    # SGLang's default, whatever the type of the weights.
+    state_bytes = replace(replica, state_dtype="float32").layer_bytes(group)
+    slot_bytes = group.layers * state_bytes
+    return SlotGroup("recurrent", group.layers, grid_tokens, slot_bytes, pool_ratio=pool_ratio)
