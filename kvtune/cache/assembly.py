@@ -18,7 +18,7 @@ from kvtune.cache.plan import TierSpec
 from kvtune.cache.tier import Tier
 from kvtune.errors import InputError
 from kvtune.native.pointers import StructList
-from kvtune.native.structs import new_table
+from kvtune.native.structs import new_row, new_table
 from kvtune.policies.core.cache import Cache
 from kvtune.policies.core.interface import Policy, Setup
 from kvtune.policies.core.spans import Spans
@@ -95,7 +95,8 @@ class Caches:
         is_alone = self.specs[level].placement is not Placement.EXCLUSIVE
         pages = self.specs[level].capacity_blocks
         above = 0 if is_alone or not level else self.points[level - 1][-1].horizon.capacity_blocks
-        return ResumePoints.of(self.trace, sides, above + pages)
+        has_own_pools = hybrid.pool_shares > 1  # whose own LRU order then does the ageing
+        return ResumePoints.of(self.trace, sides, 2**62 if has_own_pools else above + pages)
 
     def _with_points(self, hierarchy: Hierarchy, hybrid: HybridSetup) -> HybridHierarchy:
         return HybridHierarchy(
@@ -103,7 +104,8 @@ class Caches:
             points=StructList.of([points[-1] for points in self.points]),
             marks=Marks.of(hybrid, self.trace),
             page_weight=float(hybrid.page_weight),
-            marks_output_end=all(group.kind == "recurrent" for group in hybrid.sparse_groups),
+            output_can_be_hit=self.output_can_be_hit,
+            load=new_row(running=np.int64),
             resumes=self._resumes,
             cached=Spans.with_room(2 * len(hierarchy.tiers.first.offered.rows)),
             uncached=Spans.with_room(2 * len(hierarchy.tiers.first.offered.rows)),

@@ -159,5 +159,8 @@ class Hierarchy(Struct):
     def note_use(self, request: int) -> None:
         pass
 
+    def note_running(self, change: int) -> None:
+        pass
+
     def follow_moves(self, level: int, offered: Spans, now: Moment) -> None:
         pass

@@ -54,6 +54,7 @@ class PagePool(Pool):
     def admit(self, row: Row, now: Moment, blocks: int, reserved: int, offered_blocks: int) -> None:
         working = self.hierarchy.working_blocks(row.tokens, row.tokens - row.computed_tokens)
         self.set_working_pages(row, working)
+        self.hierarchy.note_running(1)
         self.hold(row, now, self.pages_for(reserved), blocks, offered_blocks)
 
     def can_compute(self, row: Row, now: Moment, stop: int) -> bool:
@@ -107,6 +108,7 @@ class PagePool(Pool):
         self.pinned.take_back(self.piece)
         self.counts.anonymous_pages -= row.pages - row.pinned_blocks
         self.set_working_pages(row, 0)
+        self.hierarchy.note_running(-1)
         row.pages = row.pinned_blocks = 0
 
     def set_working_pages(self, row: Row, pages: int) -> None:

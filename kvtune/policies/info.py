@@ -30,3 +30,4 @@ class PolicyInfo:
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
     rules: EngineRules = _PLAIN
     is_outside: bool = False
+    hybrid: str = ""  # `module:function` that sets up a hybrid model's cache, as its engine does

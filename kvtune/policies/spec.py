@@ -20,6 +20,7 @@ class PolicySpec:
     text: str
     info: PolicyInfo
     arguments: tuple[tuple[str, Any], ...]
+    knobs: tuple[tuple[str, Any], ...] = ()  # its engine's settings for a hybrid model
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -33,13 +34,15 @@ class PolicySpec:
             if key in arguments:
                 raise InputError(f"policy {text!r} sets {key} twice. Keep one of them.")
             arguments[key] = value
-        return cls(text, info, tuple(arguments.items()))
+        knobs = {key: arguments.pop(key) for key in list(arguments) if key in knobs_of(info)}
+        return cls(text, info, tuple(arguments.items()), tuple(knobs.items()))
 
-    def with_arguments(self, arguments: Mapping[str, Any]) -> Self:
-        """Set those of `arguments` that are its parameters. A default value isn't written out."""
-        parameters = parameters_of(self.info)
-        given = dict(self.arguments) | {k: v for k, v in arguments.items() if k in parameters}
-        words = (f"{key}={v}" for key, v in given.items() if v != parameters[key].default)
+    def with_knobs(self, knobs: Mapping[str, Any]) -> Self:
+        """Set those of `knobs` that it has. A default value isn't written out."""
+        known = knobs_of(self.info)
+        given = dict(self.knobs) | {key: knobs[key] for key in knobs if key in known}
+        changed = [(k, given[k]) for k in known if k in given and given[k] != known[k].default]
+        words = (f"{key}={value}" for key, value in (*self.arguments, *changed))
         return self.parse(":".join((self.info.name, *words)))
 
     def build(self, setup: Setup) -> Policy:
@@ -52,20 +55,29 @@ def parameters_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
     return {parameter.name: parameter for parameter in parameters}
 
 
+def knobs_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(imported(info.hybrid)).parameters if info.hybrid else {}
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+
+
+def imported(source: str) -> Any:
+    module, _, name = source.partition(":")
+    return getattr(import_module(f"kvtune.{module}"), name)
+
+
 def _builder(info: PolicyInfo) -> Callable[..., Policy]:
     """Prefer a class's own `build_variant`: it may return other classes, and isn't inherited."""
     if info.is_outside:
         from kvtune.policies.outside import Scored
 
         return partial(Scored.around, info.source)
-    module, _, name = info.source.partition(":")
-    found: type[Policy] = getattr(import_module(f"kvtune.{module}"), name)
+    found: type[Policy] = imported(info.source)
     builder: Callable[..., Policy] = vars(found).get("build_variant", found.build)
     return builder
 
 
 def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
-    parameters = parameters_of(info)
+    parameters = parameters_of(info) | knobs_of(info)
     key, _, value = (part.strip() for part in assignment.partition("="))
     if not parameters:
         raise InputError(f"policy {info.name} takes no parameters. Remove {':' + assignment!r}.")

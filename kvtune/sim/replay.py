@@ -92,7 +92,7 @@ def _in_pages(spec: TierSpec, block_tokens: int, hybrid: HybridSetup) -> TierSpe
 def _driver(caches: Caches, top: TierSpec) -> Callable[[int, int], None]:
     """Return a function that replays a range of the requests."""
     trace, hybrid = caches.trace, caches.hybrid
-    if hybrid and hybrid.has_slot_pool:
+    if hybrid and (hybrid.has_slot_pool or hybrid.pool_shares > 1):
         pool, rows = new_pool(caches, top, most_running=1), new_requests(trace, True)
         rows.final_tokens = np.maximum(trace.kept_tokens, 1) + 1
         return partial(_replay_steps, pool, rows, hybrid.step_tokens, trace.arrival_s)
@@ -122,10 +122,10 @@ def _replay_steps(
         pool.hierarchy.let_time_pass(now)
         hit_blocks = pool.look_up(row, request)
         pool.hierarchy.book_hits(request)
-        row.computed_tokens = hit_blocks * pool.page_tokens
-        if not pool.can_admit(row, row.computed_tokens, row.computed_tokens, 0, 0):
+        row.computed_tokens = hit_tokens = hit_blocks * pool.page_tokens
+        if not pool.can_admit(row, hit_tokens, hit_tokens, hit_tokens, 0):
             continue
-        pool.admit(row, now, hit_blocks, 0, row.input_tokens // pool.page_tokens)
+        pool.admit(row, now, hit_blocks, hit_tokens, row.input_tokens // pool.page_tokens)
         while row.tokens < row.final_tokens:
             end = pool.step_end(row, row.computed_tokens, step_tokens)
             if not pool.can_compute(row, now, end):

@@ -8,10 +8,11 @@ from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import TierSpec
 from kvtune.engines.engine import Batching
 from kvtune.engines.vllm.batching import default_batching
-from kvtune.engines.vllm.hybrid import hybrid_setup
-from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS, VLLM_HBM
+from kvtune.engines.vllm.hybrid import slot_pool_setup
+from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.errors import InputError
 from kvtune.models.replica import Replica
+from kvtune.policies.spec import imported
 from kvtune.records.choices import Placement
 from kvtune.sim.pools import pages_to_run
 from kvtune.traces.trace import Trace
@@ -42,25 +43,29 @@ class Serving:
     def hybrid_setup(self, tiers: Sequence[TierSpec]) -> HybridSetup | None:
         """The top tier's policy says whose layout it is. Policies of no engine get vLLM's."""
         policy, model = tiers[0].policy, self.replica.model
-        is_vllm = policy.info.rules == VLLM_HBM
-        knobs = dict(policy.arguments) if is_vllm else {}
         if not model.is_hybrid:
-            if knobs:
+            for name, _ in policy.knobs:
                 raise InputError(
-                    f"{policy.text}: {next(iter(knobs))} is for models with windowed, chunked or "
-                    f"recurrent layers, and {model.name} has none. Leave it out."
+                    f"{policy.text}: {name} is for models with windowed, chunked or recurrent "
+                    f"layers, and {model.name} has none. Leave it out."
                 )
             return None
-        setup = hybrid_setup(self.replica, self.page_tokens, self.batching, knobs)
+        set_up = imported(policy.info.hybrid) if policy.info.hybrid else slot_pool_setup
+        setup: HybridSetup = set_up(
+            self.replica, self.page_tokens, self.batching, **dict(policy.knobs)
+        )
         demotes = any(tier.placement is Placement.EXCLUSIVE for tier in tiers[1:2])
-        return replace(setup, has_slot_pool=is_vllm and self.counts_slots and not demotes)
+        is_engines_own = bool(policy.info.hybrid) and self.counts_slots and not demotes
+        return setup if is_engines_own else replace(setup, has_slot_pool=False)
 
 
 def usual_page_tokens(engine_page_tokens: int, trace: Trace, replica: Replica) -> int:
     """The engine's page, or the trace's block where that is no part of one.
 
-    A hybrid model's slots depend on the page, so for it a coarser trace is split.
+    A hybrid model's memory depends on the page, so for it a coarser trace is split. Single tokens
+    would be too many, so it gets vLLM's page from every engine.
     """
+    engine_page_tokens = VLLM_BLOCK_TOKENS if replica.model.is_hybrid else engine_page_tokens
     is_finer = engine_page_tokens % trace.block_tokens == 0
     is_split = replica.model.is_hybrid and trace.block_tokens % engine_page_tokens == 0
     fills_a_page = trace.input_tokens.max() >= engine_page_tokens

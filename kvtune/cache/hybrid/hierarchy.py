@@ -5,13 +5,12 @@ import math
 from kvtune.cache.hierarchy import Hierarchy
 from kvtune.cache.hybrid.marks import Marks
 from kvtune.cache.hybrid.points import NO_POINT, ResumePoints
+from kvtune.cache.hybrid.sides import Side
 from kvtune.native.jit import out_of_line
 from kvtune.native.pointers import StructList, item_at
-from kvtune.native.structs import Table
+from kvtune.native.structs import Row, Table
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.policies.core.spans import Spans
-
-_NEVER = 2**62
 
 
 class HybridHierarchy(Hierarchy):
@@ -20,7 +19,8 @@ class HybridHierarchy(Hierarchy):
     points: StructList[ResumePoints]  # by tier
     marks: Marks
     page_weight: float
-    marks_output_end: bool
+    output_can_be_hit: bool
+    load: Row
     resumes: Table  # by request: where it resumed, from which tier's point, and its junction
     cached: Spans
     uncached: Spans
@@ -68,13 +68,12 @@ class HybridHierarchy(Hierarchy):
         return float(weight)
 
     def working_blocks(self, tokens: int, new_tokens: int) -> int:
-        """A step holds the window of all that it computes, and a state to work on."""
-        marks, sides, weight = self.marks, self.points.first.sides, 0.0
-        step_pages = math.ceil(min(new_tokens, marks.step_tokens) / marks.page_tokens)
+        sides, weight = self.points.first.sides, 0.0
         for index in range(sides.length()):
             side = item_at(sides, index)
-            pages = min(side.reach_pages + step_pages, math.ceil(tokens / marks.page_tokens))
-            weight += (not side.pool_pages) * (1 if side.is_state else pages) * side.weight
+            weight += (
+                (not side.pool_pages) * self.working_pages(side, tokens, new_tokens) * side.weight
+            )
         return math.ceil(weight / self.page_weight)
 
     def spare_blocks(self, level: int, request: int) -> int:
@@ -114,6 +113,8 @@ class HybridHierarchy(Hierarchy):
             self.uncached.add_difference(offered, self.cached)
             self.move_points(level, self.uncached, below)
             points.shed(math.inf)
+            if not level and offered.size.blocks:
+                self.leave_room_to_run(offered, now.request)
             extra_weight += points.totals.written_weight
             points.totals.written_weight = 0.0
             self.reserve(level)
@@ -129,7 +130,7 @@ class HybridHierarchy(Hierarchy):
                 if to_level != NONE:
                     others = item_at(self.points, to_level)
                     if not others.is_stale(row.run, row.used):
-                        others.keep(row.run, row.page, row.used)
+                        others.keep(row.run, row.page, row.used, row.extra_pages)
                         self.reserve(to_level)
                 points.drop(point)
                 point = int(row.shallower)
@@ -139,35 +140,57 @@ class HybridHierarchy(Hierarchy):
         item_at(self.tiers, level).cache.blocks.reserved = weight / self.page_weight
 
     def keep_marked(self, points: ResumePoints, offered: Spans, request: int) -> None:
-        page_tokens, mark = self.marks.page_tokens, 0
-        for span in offered.rows[: offered.size.spans]:
-            while mark <= (span.depth + span.hi - span.lo) * page_tokens:
-                if mark > span.depth * page_tokens:
-                    page = span.lo + mark // page_tokens - 1 - span.depth
-                    points.keep(span.run, page, points.horizon.clock.now)
-                mark = self.next_mark(request, max(mark, span.depth * page_tokens))
-
-    def next_mark(self, request: int, after: int) -> int:
         marks, resume, tokens = self.marks, self.resumes[request], self.input_tokens[request]
-        junction, output_end = marks.in_blocks(resume.junction_tokens), 0
-        if self.marks_output_end:
-            run, tree = self.last_run[request], self.tree
-            pages = tree.depth[run] + tree.first_block[run + 1] - tree.first_block[run]
-            output_end = marks.in_blocks(pages * marks.page_tokens)
-            output_end *= output_end > tokens
-        hit, last_hit = int(resume.hit_tokens), marks.last_hit(tokens)
-        mark = self.next_periodic_mark(max(after, hit), max(hit, junction), last_hit)
-        for other in (hit, junction, last_hit, marks.prompt_end(tokens), output_end):
-            mark = other if after < other < mark else mark
-        return mark
+        page_tokens, mark, answer_end = marks.page_tokens, 0, self.answer_end(request)
+        for span in offered.rows[: offered.size.spans]:
+            start = span.depth * page_tokens
+            while mark <= start + (span.hi - span.lo) * page_tokens:
+                if mark > start:
+                    page = span.lo + (mark - start) // page_tokens - 1
+                    self.keep_point(points, span.run, page, mark, request)
+                mark = marks.next_after(max(mark, start), resume, tokens, answer_end)
 
-    def next_periodic_mark(self, after: int, start: int, end: int) -> int:
-        """A state exists only at the end of a step, and a block before it."""
+    def keep_point(
+        self, points: ResumePoints, run: int, page: int, mark: int, request: int
+    ) -> None:
+        rules, resume = self.marks.rules, self.resumes[request]
+        is_inside_page = 0 < self.input_tokens[request] - mark < self.marks.page_tokens
+        extra_pages = int(not (rules.before_last_token or is_inside_page))
+        point = points.keep(run, page, points.horizon.clock.now, extra_pages)
+        if rules.replaces_earlier:
+            row, junction = points.rows[point], self.marks.in_blocks(resume.junction_tokens)
+            row.branches += 2 * (mark == junction) + (mark == resume.hit_tokens and not junction)
+            if mark > resume.hit_tokens:
+                points.drop_above(point, int(mark == junction or junction <= resume.hit_tokens))
+
+    def answer_end(self, request: int) -> int:
+        """Where a trace doesn't say what comes back, a prompt's own point stands in for it."""
+        run, tree = self.last_run[request], self.tree
+        if self.marks.rules.replaces_earlier and not self.output_can_be_hit:
+            return 0
+        pages = tree.depth[run] + tree.first_block[run + 1] - tree.first_block[run]
+        return int(pages * self.marks.page_tokens)
+
+    def working_pages(self, side: Side, tokens: int, new_tokens: int) -> int:
+        """A step holds the window of all that it computes, and states to work on."""
         marks = self.marks
-        if not marks.retention_tokens:
-            return _NEVER
-        step_tokens = max(marks.in_blocks(marks.step_tokens), marks.block_tokens)
-        mark = after - after % marks.retention_tokens + marks.retention_tokens
-        while marks.has_states and mark < end and (start - mark) % step_tokens > marks.block_tokens:
-            mark += marks.retention_tokens
-        return mark if mark < end else _NEVER
+        if side.is_state:
+            return marks.rules.running_states
+        step_pages = math.ceil(min(new_tokens, marks.step_tokens) / marks.page_tokens)
+        return min(side.reach_pages + step_pages, math.ceil(tokens / marks.page_tokens))
+
+    def leave_room_to_run(self, offered: Spans, request: int) -> None:
+        """In the top tier's separate pools, for the others that run there and for this one."""
+        points, tokens = self.points.first, int(self.input_tokens[request])
+        is_new = offered.rows[0].depth * self.marks.page_tokens >= self.resumes[request].hit_tokens
+        new_tokens = is_new * offered.size.blocks * self.marks.page_tokens + 1
+        for index in range(points.sides.length()):
+            side = item_at(points.sides, index)
+            own = self.working_pages(side, tokens, new_tokens)
+            others = max(self.load.running - 1, 0) * self.working_pages(side, tokens, 1)
+            # Its new point is among what it works on.
+            while side.overflows(own + others - side.reach_pages) and points.by_age.lengths[0] > 1:
+                points.shed_oldest()
+
+    def note_running(self, change: int) -> None:
+        self.load.running += change

@@ -39,7 +39,7 @@ class ResumePoints(Struct):
     @classmethod
     def of(cls, trace: Trace, sides: Sequence[Side], joint_pages: int) -> Self:
         points = min(sides[0].held.cache.capacity_blocks, trace.unique_blocks) + 1
-        fields = ("run", "page", "deeper", "shallower", "used", "queued")
+        fields = ("run", "page", "deeper", "shallower", "used", "queued", "extra_pages", "branches")
         return cls(
             trace.tree,
             StructList.of(sides),
@@ -69,7 +69,7 @@ class ResumePoints(Struct):
         return point
 
     @out_of_line
-    def keep(self, run: int, page: int, used: int) -> None:
+    def keep(self, run: int, page: int, used: int, extra_pages: int) -> int:
         """Add the point after `page`, or refresh it."""
         deeper, point = NO_POINT, int(self.deepest[run])
         while point != NO_POINT and self.rows[point].page > page:
@@ -78,17 +78,31 @@ class ResumePoints(Struct):
             self.by_age.unlink(point)
         else:
             shallower, point = point, self.numbers.take() + 1
-            self.rows[point].run, self.rows[point].page = run, page
+            row = self.rows[point]
+            row.run, row.page, row.extra_pages, row.branches = run, page, extra_pages, 0
             self.join(run, shallower, point)
             self.join(run, point, deeper)
-            self.hold_sides(run, page, True)
+            self.hold_sides(row, True)
         self.rows[point].used = used
         self.enqueue(point)
+        return point
+
+    def drop_above(self, point: int, spared: int) -> None:
+        """Drop the points on its path at which nothing has forked, but for the `spared` nearest."""
+        run, above = int(self.rows[point].run), int(self.rows[point].shallower)
+        while run != NO_RUN:
+            while above != NO_POINT:
+                row = self.rows[above]
+                if spared <= 0 and row.branches < 2:
+                    self.drop(above)
+                above, spared = int(row.shallower), spared - 1
+            run = int(self.tree.parent[run])
+            above = int(self.deepest[run])
 
     @out_of_line
     def drop(self, point: int) -> None:
         row = self.rows[point]
-        self.hold_sides(row.run, row.page, False)
+        self.hold_sides(row, False)
         self.join(row.run, row.shallower, row.deeper)
         self.by_age.unlink(point)
         self.numbers.give_back(point - 1)
@@ -110,12 +124,15 @@ class ResumePoints(Struct):
     def shed(self, room_weight: float) -> None:
         """Drop the oldest until each side fits its own pool, or the room that they share."""
         while self.by_age.lengths[0] and not self.fits(room_weight):
-            self.totals.has_shed = True
-            self.drop(self.by_age.oldest(0))
+            self.shed_oldest()
+
+    def shed_oldest(self) -> None:
+        self.totals.has_shed = True
+        self.drop(self.by_age.oldest(0))
 
     def fits(self, room_weight: float) -> bool:
         for side in range(self.sides.length()):
-            if item_at(self.sides, side).overflows():
+            if item_at(self.sides, side).overflows(0):
                 return False
         return bool(self.totals.shared_weight <= room_weight)
 
@@ -131,12 +148,13 @@ class ResumePoints(Struct):
             self.rows[deeper].shallower = shallower
 
     @out_of_line
-    def hold_sides(self, run: int, page: int, is_held: bool) -> None:
+    def hold_sides(self, point: Row, is_held: bool) -> None:
         totals = self.totals
         totals.shared_weight = 0.0
         for index in range(self.sides.length()):
             side = item_at(self.sides, index)
-            self.set_window(run, page + 1, side.reach_pages)
+            pages = side.reach_pages + point.extra_pages * (not side.is_state)
+            self.set_window(point.run, point.page + 1, pages)
             if is_held:
                 totals.written_weight += side.held.add(self.window) * side.weight
             else:

@@ -2,9 +2,21 @@
 
 from dataclasses import asdict, dataclass
 from math import ceil, lcm
+from typing import NamedTuple
 
 from kvtune.cache.layout import Layout, SlotGroup
 from kvtune.records.common import Settings
+
+
+class PointRules(NamedTuple):
+    """Where an engine keeps resume points, beside a prompt's end and a junction."""
+
+    retention_tokens: int = 0  # at each multiple of this
+    answer_tokens: int = 0  # at the last multiple of this that an answer reaches
+    before_last_token: bool = True  # where the same prompt can resume; else windows reach there
+    at_step_ends: bool = False
+    replaces_earlier: bool = False  # a new point replaces those on its path, but for forks
+    running_states: int = 1  # that a request works on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +31,7 @@ class HybridSetup:
     token_bytes: int
     step_tokens: int
     is_async: bool = False  # a step is scheduled before the last has ended
-    retention_tokens: int = 0  # between periodic resume points; 0: there are none
+    points: PointRules = PointRules()  # noqa: RUF009
     match_tokens: int = 0  # a hit can end inside a block, at a multiple of this
     has_slot_pool: bool = False  # the top tier is vLLM's own
 

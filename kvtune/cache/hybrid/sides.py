@@ -50,5 +50,5 @@ class Side(Struct):
                 deepest = point
         return deepest
 
-    def overflows(self) -> bool:
-        return 0 < self.pool_pages < self.held.total()
+    def overflows(self, more_pages: int) -> bool:
+        return 0 < self.pool_pages < self.held.total() + more_pages

@@ -3,9 +3,10 @@
 from kvtune.policies.info import EngineRules, PolicyInfo
 
 SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
+_HYBRID = "engines.sglang.hybrid:pools_setup"
 
 POLICIES = tuple(
-    PolicyInfo(name, f"engines.sglang.{source}", summary, rules=SGLANG)
+    PolicyInfo(name, f"engines.sglang.{source}", summary, rules=SGLANG, hybrid=_HYBRID)
     for name, source, summary in (
         ("sglang-lru", "policies:SglangLru", "SGLang's default: whole leaves by recency"),
         ("sglang-lfu", "policies:SglangLfu", "SGLang's leaves by hit count"),

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
-from kvtune.cache.hybrid.setup import HybridSetup
+from msgspec import Meta
+
+from kvtune.cache.hybrid.setup import HybridSetup, PointRules
 from kvtune.engines.engine import Batching
 from kvtune.engines.vllm.layout import slot_layout
 from kvtune.errors import InputError
 from kvtune.models.replica import Replica
+
+_Tokens = Annotated[int, Meta(ge=0, le=2**30)]
 
 _FLAGS = {
     "retention_interval": "--prefix-cache-retention-interval",
@@ -19,19 +23,27 @@ _TRIED_INTERVALS_TOKENS = (2048, 8192, 32_768)
 _LEAST_TRIED_STEP_TOKENS = 2048
 
 
-def hybrid_setup(
-    replica: Replica, page_tokens: int, batching: Batching, knobs: Mapping[str, Any]
+def slot_pool_setup(
+    replica: Replica,
+    page_tokens: int,
+    batching: Batching,
+    *,
+    retention_interval: _Tokens | None = 0,
+    match_unit: _Tokens = 0,
+    max_num_batched_tokens: Annotated[int, Meta(ge=0, le=2**22)] = 0,
+    hybrid_manager: bool = True,
 ) -> HybridSetup:
-    """`knobs` are the parameters of `vllm-lru`."""
+    """The keyword arguments are the parameters of `vllm-lru`. 0 is vLLM's default."""
     setup = HybridSetup(
-        layout=slot_layout(replica, page_tokens, hybrid_manager=knobs.get("hybrid_manager", True)),
+        layout=slot_layout(replica, page_tokens, hybrid_manager=hybrid_manager),
         page_tokens=page_tokens,
         token_bytes=replica.kv_bytes_per_token,
-        step_tokens=knobs.get("max_num_batched_tokens") or batching.max_num_batched_tokens,
+        step_tokens=max_num_batched_tokens or batching.max_num_batched_tokens,
         is_async=batching.async_scheduling,
+        has_slot_pool=True,
     )
     name, block_tokens = replica.model.name, setup.block_tokens
-    interval, unit = knobs.get("retention_interval", 0), knobs.get("match_unit", 0)
+    interval, unit = retention_interval, match_unit
     if interval and not _has_resume_points(setup):
         raise InputError(f"{name} keeps every block here, so vLLM refuses a retention interval.")
     if interval and interval % block_tokens:
@@ -45,7 +57,9 @@ def hybrid_setup(
     if 0 < unit < block_tokens and interval != 0:
         raise InputError("a match unit isn't simulated beside a retention interval. Drop one.")
     retention_tokens = block_tokens if interval is None else interval
-    return replace(setup, retention_tokens=retention_tokens, match_tokens=unit % block_tokens)
+    only_states = all(group.kind == "recurrent" for group in setup.sparse_groups)
+    points = PointRules(retention_tokens, answer_tokens=block_tokens * only_states)
+    return replace(setup, points=points, match_tokens=unit % block_tokens)
 
 
 def knob_choices(setup: HybridSetup, id_tokens: int) -> Iterator[dict[str, int]]:

@@ -11,7 +11,11 @@ VLLM_OFFLOAD = EngineRules(chunk_tokens=VLLM_BLOCK_TOKENS, skips_served_head=Tru
 
 POLICIES = (
     PolicyInfo(
-        "vllm-lru", "engines.vllm.gpu_pool:VllmLru", "vLLM's pool of GPU blocks", rules=VLLM_HBM
+        "vllm-lru",
+        "engines.vllm.gpu_pool:VllmLru",
+        "vLLM's pool of GPU blocks",
+        rules=VLLM_HBM,
+        hybrid="engines.vllm.hybrid:slot_pool_setup",
     ),
     PolicyInfo(
         "vllm-offload-lru",

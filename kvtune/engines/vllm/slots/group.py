@@ -190,7 +190,7 @@ class Group(Struct):
         if self.kind == WINDOWED:
             reach *= blocks_for(self.window_tokens - 1, self.block_tokens)
         marks = self.marks
-        if marks.retention_tokens and -end % marks.retention_tokens < reach:
+        if marks.rules.retention_tokens and -end % marks.rules.retention_tokens < reach:
             return True
         for tokens in (seat.last_hit_tokens, seat.prompt_end_tokens, seat.junction_tokens):
             if 0 <= marks.in_blocks(tokens) - end < reach:

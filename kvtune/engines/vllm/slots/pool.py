@@ -153,7 +153,7 @@ class SlotPool(Pool):
             return 0
         if start < seat.last_hit_tokens < stop:
             return int(seat.last_hit_tokens)
-        return last_block_start if self.marks.retention_tokens else 0
+        return last_block_start if self.marks.rules.retention_tokens else 0
 
     @out_of_line
     def slots_to_admit(self, seat: Row, stop: int, reserved: int) -> int:
