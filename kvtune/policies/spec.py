@@ -1,7 +1,7 @@
 """A policy as users type it: `name` or `name:key=value:key=value`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -20,6 +20,7 @@ class PolicySpec:
     text: str
     info: PolicyInfo
     arguments: tuple[tuple[str, Any], ...]
+    knobs: tuple[tuple[str, Any], ...] = ()  # its engine's settings for a hybrid model
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -33,7 +34,16 @@ class PolicySpec:
             if key in arguments:
                 raise InputError(f"policy {text!r} sets {key} twice. Keep one of them.")
             arguments[key] = value
-        return cls(text, info, tuple(arguments.items()))
+        knobs = {key: arguments.pop(key) for key in list(arguments) if key in knobs_of(info)}
+        return cls(text, info, tuple(arguments.items()), tuple(knobs.items()))
+
+    def with_knobs(self, knobs: Mapping[str, Any]) -> Self:
+        """Set those of `knobs` that it has. A default value isn't written out."""
+        known = knobs_of(self.info)
+        given = dict(self.knobs) | {key: knobs[key] for key in knobs if key in known}
+        changed = [(k, given[k]) for k in known if k in given and given[k] != known[k].default]
+        words = (f"{key}={value}" for key, value in (*self.arguments, *changed))
+        return self.parse(":".join((self.info.name, *words)))
 
     def build(self, setup: Setup) -> Policy:
         return _builder(self.info)(setup, **dict(self.arguments))
@@ -45,20 +55,29 @@ def parameters_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
     return {parameter.name: parameter for parameter in parameters}
 
 
+def knobs_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(imported(info.hybrid)).parameters if info.hybrid else {}
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+
+
+def imported(source: str) -> Any:
+    module, _, name = source.partition(":")
+    return getattr(import_module(f"kvtune.{module}"), name)
+
+
 def _builder(info: PolicyInfo) -> Callable[..., Policy]:
     """Prefer a class's own `build_variant`: it may return other classes, and isn't inherited."""
     if info.is_outside:
         from kvtune.policies.outside import Scored
 
         return partial(Scored.around, info.source)
-    module, _, name = info.source.partition(":")
-    found: type[Policy] = getattr(import_module(f"kvtune.{module}"), name)
+    found: type[Policy] = imported(info.source)
     builder: Callable[..., Policy] = vars(found).get("build_variant", found.build)
     return builder
 
 
 def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
-    parameters = parameters_of(info)
+    parameters = parameters_of(info) | knobs_of(info)
     key, _, value = (part.strip() for part in assignment.partition("="))
     if not parameters:
         raise InputError(f"policy {info.name} takes no parameters. Remove {':' + assignment!r}.")
@@ -69,6 +88,8 @@ def _parse_assignment(info: PolicyInfo, assignment: str) -> tuple[str, Any]:
         raise unknown_name(f"{info.name} {key}", value, list(map(str, get_args(kind))))
     try:
         number_or_word = f"0{value}" if value.startswith(".") else value
+        if value.lower() == "none" and type(None) in get_args(kind):
+            return key, None
         return key, msgspec.convert(number_or_word, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(

@@ -9,6 +9,7 @@ class VllmLru(Lru):
 
     vLLM keeps a recomputed last block as a second copy until that is evicted in its turn. Here
     the copy takes a slot only while its request runs, which leaves a little more room.
+    A hybrid model's pool is simulated slot by slot instead, in `slots`.
     """
 
     @staticmethod
