@@ -60,6 +60,10 @@ def allow_building_without_kernels() -> None:
     for part in ("", ".transforms", ".transforms.functional", ".transforms.v2"):
         sys.modules.setdefault(f"torchvision{part}", MagicMock(__spec__=MagicMock()))
     sys.modules["vllm.model_executor.kernels.linear.cute_dsl.gemm_rs_ar"] = MagicMock()
+    fused_kernels = MagicMock()
+    fused_kernels.dense_gemm1_mxfp8.MIN_TOKENS = 1
+    for part in ("", ".qkv_index_fused_epilogue", ".finalize_allreduce_norm", ".norm_mxfp8"):
+        sys.modules[f"vllm.models.minimax_m3.nvidia.ops{part}"] = fused_kernels
     torch.cuda.Event = torch.cuda.Stream = MagicMock
     flashmla_sparse.num_compute_units = torch.accelerator.current_device_index = lambda *_: 1
     flashmla_sparse.current_workspace_manager = MagicMock()
@@ -87,13 +91,20 @@ def unquantized(folder: Path) -> dict[str, Any]:
             keys["num_experts_per_tok"],
         )
         keys["num_attention_groups"] = keys["num_key_value_heads"]
-        keys["architectures"], keys["need_fp32_gate"] = ["Step3p5ForCausalLM"], False
+        keys |= {"architectures": ["Step3p5ForCausalLM"], "need_fp32_gate": True}
+        keys |= {"norm_expert_weight": True, "moe_router_activation": "sigmoid"}
+    if sparse := keys.get("sparse_attention_config"):  # as MiniMax's outer config class does
+        kinds = ("full_attention", "minimax_m3_sparse")
+        keys["layer_types"] = [kinds[mark] for mark in sparse["sparse_attention_freq"]]
+        keys["architectures"] = ["MiniMaxM3SparseForCausalLM"]
     if "block_configs" in keys:
         keys["intermediate_size"] = keys["hidden_size"]  # unused, but checked
     return keys
 
 
 def by_transformers(scratch: Path) -> dict[str, Any]:
+    if "block_configs" in (scratch / "config.json").read_text():
+        raise NotImplementedError("Llama's layers are all alike")
     outer = transformers.AutoConfig.from_pretrained(scratch)
     config = outer.get_text_config()
     with torch.device("meta"):
@@ -107,7 +118,10 @@ def by_transformers(scratch: Path) -> dict[str, Any]:
 
 
 def by_vllm(scratch: Path) -> dict[str, Any]:
-    is_packed = "compress_ratios" in (scratch / "config.json").read_text()
+    keys = json.loads((scratch / "config.json").read_text())
+    is_packed = "compress_ratios" in keys
+    # The only sizes that these families' GPU kernels take.
+    block_tokens = 256 if is_packed else 128 if "sparse_attention_config" in keys else PAGE_TOKENS
     config = EngineArgs(
         model=str(scratch),
         skip_tokenizer_init=True,
@@ -115,7 +129,8 @@ def by_vllm(scratch: Path) -> dict[str, Any]:
         max_model_len=16384,
         enforce_eager=True,
         language_model_only=True,
-        block_size=256 if is_packed else PAGE_TOKENS,
+        model_impl="vllm",
+        block_size=block_tokens,
     ).create_engine_config()
     config.cache_config.kv_cache_layout = "BLHNC" if is_packed else "LBNHC"
     config.scheduler_config.disable_hybrid_kv_cache_manager = False

@@ -27,15 +27,15 @@ def changed_args(values: Mapping[str, int]) -> list[str]:
     return [word for flag, value in given for word in (flag, str(value))]
 
 
-def dtype_args(replica: Replica, fp8_name: str, state_flag: str) -> list[str]:
+def dtype_args(replica: Replica, *, fp8_kv: str, fp8_weights: str, state_flag: str) -> list[str]:
     model, args = replica.model, []
     if replica.kv_dtype == "fp8":
-        args += ["--kv-cache-dtype", fp8_name]
+        args += ["--kv-cache-dtype", fp8_kv]
     elif replica.kv_dtype == "bf16" and (model.kv_dtype != "bf16" or model.is_sparse):
         args += ["--kv-cache-dtype", "bfloat16"]  # the engine might choose fp8
     if model.recurrent and replica.state_dtype != "auto":
         args += [state_flag, replica.state_dtype]
-    return args + (["--quantization", "fp8"] if _quantizes_on_loading(replica) else [])
+    return args + (["--quantization", fp8_weights] if _quantizes_on_loading(replica) else [])
 
 
 def replica_notes(replica: Replica) -> list[str]:

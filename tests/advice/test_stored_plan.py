@@ -93,3 +93,32 @@ def test_a_trial_charges_each_request_its_overhead():
     """LRU misses all 12 requests of the loop."""
     slower = advise(replace(COST, request_overhead_s=0.5))
     assert slower.default.prefill_time_s - advise().default.prefill_time_s == pytest.approx(6)
+
+
+def test_a_plan_carries_how_the_model_is_served():
+    options = ServerOptions(
+        model="qwen3-next-80b-a3b",
+        tp=4,
+        ep=8,
+        attention_dp=2,
+        dcp=2,
+        weight_dtype="fp8",
+        state_dtype="float32",
+        gpu_memory_utilization=0.9,
+    )
+    report, cost = advise(), options.fleet().cost
+    settings = report.settings | cost.replica.settings() | cost.settings() | {"replicas": 6}
+    report = msgspec.structs.replace(report, settings=settings, model=cost.replica.summary())
+    assert (planned_fleet(report).cost, planned_fleet(report).replicas) == (cost, 6)
+    assert ServerOptions(attention_dp=4).fleet(report).replicas == 12
+
+
+def test_a_plan_keeps_the_sizes_that_a_user_stated(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text(
+        "layers = 2\nhidden_size = 256\nvocab_size = 1000\nparameters = 1e7\n"
+        "attention = { query_heads = 4, kv_heads = 2, head_size = 64 }"
+    )
+    report = advise(ServerOptions(model=str(path)).fleet().cost)
+    path.unlink()
+    assert planned_fleet(report).cost.replica.kv_bytes_per_token == 2 * 2 * 2 * 64 * 2

@@ -22,7 +22,7 @@ def replica_of(model, gpu="b200", **options):
 def with_groups(*groups):
     """Layers of 8 KV heads of 128, as Llama 4 Scout has: 4,096 bytes a token."""
     replica = replica_of("llama-3.1-8b")
-    return replace(replica, model=replace(replica.model, kv_groups=groups))
+    return replace(replica, checkpoint=replace(replica.model, kv_groups=groups))
 
 
 SCOUT = with_groups(KvGroup("chunked", 36, 8192), KvGroup("full", 12))

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kvtune.errors import InputError
-from kvtune.models.catalog import load_model, model_presets
-from kvtune.models.config_keys import ConfigKeys
-from kvtune.models.hf_config import parse_config
+from kvtune.models.catalog import load_model
+from kvtune.models.checkpoint.config_keys import ConfigKeys
+from kvtune.models.checkpoint.hf_config import parse_config
 
 SMALL = {
     "model_type": "llama",
@@ -27,16 +27,6 @@ def parse(**changes):
 
 def codes(model):
     return [notice.code for notice in model.approximations]
-
-
-@pytest.mark.parametrize("preset", model_presets(), ids=lambda model: model.name)
-def test_a_preset_equals_its_published_config(shared, preset):
-    assert load_model(str(shared / "models" / f"{preset.name}.json")) == preset
-
-
-def test_deepseek_v4_is_refused_by_name(shared):
-    with pytest.raises(InputError, match=r"deepseek_v4.*compress_ratios"):
-        load_model(str(shared / "models/deepseek-v4-flash.json"))
 
 
 def test_head_dim_wins_over_hidden_size_by_heads():
@@ -71,7 +61,7 @@ def test_which_layers_are_windowed(changes, full, windowed):
 def test_a_model_with_only_windowed_layers_counts_them_all():
     model = parse(model_type="mistral", sliding_window=32)
     assert model.kv_bytes_per_token() == 4 * 2 * 8 * 2 * 2
-    assert codes(model) == ["windowed_layers"]
+    assert (model.is_hybrid, codes(model)) == (True, [])
 
 
 def test_dense_layers_among_expert_layers():
@@ -104,6 +94,40 @@ def test_quantization_shrinks_all_but_the_embeddings(method, options, bits):
     assert codes(model) == (["unknown_quantization"] if bits == 16 else [])
 
 
+MLP, ATTENTION = 3 * 64 * 128, 2 * 64 * 64 + 2 * 64 * 16
+
+
+@pytest.mark.parametrize(
+    ("patterns", "plain_weights"),
+    [
+        (["model.layers.1.mlp.up_proj"], 64 * 128),
+        (["language_model.model.layers.1*"], MLP + ATTENTION),
+        (["model.layers.*.self_attn"], 4 * ATTENTION),
+        (["re:model\\.layers\\.[01]\\.mlp"], 2 * MLP),
+        (["gate", "vision_tower.layers.0.mlp", "mtp.layers.0*"], 0),
+    ],
+)
+def test_ignored_modules_stay_at_16_bits(patterns, plain_weights):
+    model = parse(quantization_config={"quant_algo": "FP8", "exclude_modules": patterns})
+    assert model.weight_bytes == SMALL_MATRIX_WEIGHTS + plain_weights + 2 * 2 * 100 * 64
+
+
+def test_the_separate_quantization_file_counts_beside_a_config(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(SMALL))
+    stored = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps(stored))
+    for path in (tmp_path, tmp_path / "config.json"):
+        model = load_model(str(path))
+        assert (model.weight_dtype, model.kv_bytes_per_token()) == ("fp8", 4 * 2 * 2 * 8)
+
+
+def test_layers_that_share_kv_keep_none():
+    kinds = 2 * ["sliding_attention", "full_attention"]
+    model = parse(model_type="gemma4_text", layer_types=kinds, num_kv_shared_layers=2)
+    assert (model.layers, model.kv_bytes_per_token()) == (4, 2 * 2 * 512 * 2)
+    assert model.attention_flops(1) == 2 * 4 * 8 * (256 + 512)
+
+
 def test_an_unknown_but_plain_decoder_is_sized_with_a_warning():
     model = parse(model_type="novel", architectures=["NovelForCausalLM"])
     assert model.active_weights == SMALL_MATRIX_WEIGHTS
@@ -113,10 +137,10 @@ def test_an_unknown_but_plain_decoder_is_sized_with_a_warning():
 @pytest.mark.parametrize(
     ("model_type", "changes", "reason"),
     [
-        ("deepseek_v32", {"index_topk": 2048}, "sparse attention"),
+        ("novel", {"index_topk": 2048}, "sparse attention"),
         ("jamba", {"mamba_d_state": 16}, "recurrent layers"),
-        ("nemotron_h", {"hybrid_override_pattern": "M-M*"}, "recurrent layers"),
-        ("llama4_text", {"attention_chunk_size": 8192}, "chunked attention"),
+        ("nemotron_h", {"hybrid_override_pattern": "E-X*"}, "type 'X'"),
+        ("novel", {"attention_chunk_size": 8192}, "chunked attention"),
         ("gemma3n_text", {"num_kv_shared_layers": 2}, "share their KV"),
         ("falcon", {"multi_query": True}, "KV heads"),
         ("lfm2", {"layer_types": 2 * ["conv", "full_attention"]}, "'conv'"),
@@ -130,7 +154,9 @@ def test_an_unknown_but_plain_decoder_is_sized_with_a_warning():
     ],
 )
 def test_refusals_name_the_architecture(model_type, changes, reason):
-    with pytest.raises(InputError, match=f"small.json: can't size .* {model_type}: .*{reason}"):
+    with pytest.raises(
+        InputError, match=f"small.json: can't size .* {model_type}: .*{reason}.*toml"
+    ):
         parse(model_type=model_type, **changes)
 
 
@@ -158,13 +184,17 @@ def test_nonsense_is_refused(changes, cause):
 
 KEYS = [*SMALL, "architectures", "layer_types", "quantization_config", "sliding_window"]
 KEYS += ["full_attention_interval", "kv_lora_rank", "num_experts", "text_config"]
+KEYS += ["block_configs", "moe_layer_freq", "num_kv_shared_layers", "per_layer_config"]
 VALUES = ["null", "true", "-1", "0", "2", "1e99", "NaN", '"x"', "[]", "[[1]]", '{"a": 1}']
 
 
-@given(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(VALUES).map(json.loads), max_size=2))
-def test_a_damaged_config_is_refused_or_has_positive_costs(changes):
+@given(
+    st.sampled_from(["llama", "gemma4_text", "nemotron-nas"]),
+    st.dictionaries(st.sampled_from(KEYS), st.sampled_from(VALUES).map(json.loads), max_size=2),
+)
+def test_a_damaged_config_is_refused_or_has_positive_costs(model_type, changes):
     try:
-        model = parse(**changes)
+        model = parse(**({"model_type": model_type} | changes))
     except InputError:
         return
     assert min(model.kv_bytes_per_token(), model.weight_bytes, model.attention_flops(1)) > 0

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -6,30 +7,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kvtune.models.catalog import load_model, model_presets
+from kvtune.models.kv_bytes import KvFormat
 from kvtune.models.kv_groups import KvGroup
 
 PRESETS = {model.name: model for model in model_presets()}
 
 
 @pytest.mark.parametrize(
-    ("name", "cached", "in_all_layers", "caveats"),
+    ("name", "cached", "caveats"),
     [
-        ("llama-3.1-8b", 131_072, 131_072, []),
-        ("llama-3.1-70b", 327_680, 327_680, []),
-        ("qwen3-32b", 262_144, 262_144, []),
-        ("qwen3-coder-30b-a3b", 98_304, 98_304, []),
-        ("deepseek-v3", 70_272, 70_272, ["latent_attention"]),
-        ("gpt-oss-120b", 36_864, 73_728, ["windowed_layers"]),
-        ("gemma-3-27b", 81_920, 507_904, ["windowed_layers", "text_model_only"]),
-        ("qwen3-next-80b-a3b", 24_576, 24_576, ["recurrent_layers"]),
-        ("qwen3-vl-32b", 262_144, 262_144, ["text_model_only"]),
+        ("llama-3.1-8b", 131_072, []),
+        ("llama-3.1-70b", 327_680, []),
+        ("qwen3-32b", 262_144, []),
+        ("qwen3-coder-30b-a3b", 98_304, []),
+        ("deepseek-v3", 70_272, ["latent_attention"]),
+        ("deepseek-v3.2", 61 * (2 * 576 + 132), []),
+        ("deepseek-v4-flash", math.ceil(21 * (584 + 132) / 4 + 20 * 584 / 128), []),
+        ("gpt-oss-120b", 36_864, []),
+        ("gemma-3-27b", 81_920, ["text_model_only"]),
+        ("qwen3-next-80b-a3b", 24_576, []),
+        ("qwen3-vl-32b", 262_144, ["text_model_only"]),
     ],
 )
-def test_kv_bytes(name, cached, in_all_layers, caveats):
-    model = PRESETS[name]
-    assert model.kv_bytes_per_token() == cached
-    assert model.all_layers_kv_bytes_per_token() == in_all_layers
-    assert [notice.code for notice in model.approximations] == caveats
+def test_kv_bytes(name, cached, caveats):
+    assert PRESETS[name].kv_bytes_per_token() == cached
+    assert [notice.code for notice in PRESETS[name].approximations] == caveats
 
 
 @pytest.mark.parametrize(
@@ -102,11 +104,18 @@ ATTENTION_FLOPS_AT_POSITION = {
     "gemma-3-27b": lambda p: 4 * 32 * 128 * (10 * p + 52 * min(p, 1024)),
     "deepseek-v3": lambda p: 61 * 128 * (2 * 192 + 2 * 128) * p,
     "qwen3-next-80b-a3b": lambda p: 4 * 12 * 16 * 256 * p + 36 * 6 * 32 * 128 * 128,
+    "llama-4-scout": lambda p: 4 * 40 * 128 * (12 * p + 36 * ((p - 1) % 8192 + 1)),
+    "nemotron-3-nano": lambda p: 6 * 4 * 32 * 128 * p + 23 * 4 * 64 * 64 * 128,
+    "glm-5.2": lambda p: 78 * 2 * 64 * (576 + 512) * min(p, 2048) + 21 * 2 * 32 * 128 * p,
+    "deepseek-v4-flash": lambda p: (
+        4 * 64 * 512 * (43 * min(p, 128) + 21 * min(p // 4, 512) + 20 * (p // 128))
+        + 21 * 2 * 64 * 128 * (p // 4)
+    ),
 }
 
 
 @pytest.mark.parametrize("name", ATTENTION_FLOPS_AT_POSITION)
-@pytest.mark.parametrize("tokens", [0, 1, 127, 128, 129, 1024, 3000])
+@pytest.mark.parametrize("tokens", [0, 1, 127, 128, 129, 1024, 3000, 17_000])
 def test_flops_are_the_sum_over_positions(name, tokens):
     model = PRESETS[name]
     attention = sum(map(ATTENTION_FLOPS_AT_POSITION[name], range(1, tokens + 1)))
@@ -120,14 +129,18 @@ def test_groups_with_different_windows_add_up():
     layer_bytes = 8 * 2 * 128 * 2
     seen = [2 * p + 3 * min(p, 10) + 5 * min(p, 100) for p in range(201)]
     assert model.kv_bytes_per_token() == 2 * layer_bytes
-    assert model.all_layers_kv_bytes_per_token() == 10 * layer_bytes
     assert model.attention_flops(200) == 4 * 32 * 128 * sum(seen)
-    reads = model.decode_kv_bytes(np.arange(201), "bf16", 1)
+    reads = model.decode_kv_bytes(np.arange(201), KvFormat("bf16"))
     assert reads.tolist() == [tokens * layer_bytes for tokens in seen]
 
 
+def test_sparse_layers_read_every_index_key_and_the_selected_latents():
+    reads = PRESETS["deepseek-v3.2"].decode_kv_bytes(np.array([100_000]), KvFormat("fp8"))
+    assert reads.tolist() == [61 * (2048 * 656 + 100_000 * 132)]
+
+
 def test_recurrent_layers_read_no_kv():
-    reads = PRESETS["qwen3-next-80b-a3b"].decode_kv_bytes(np.array([1000]), "bf16", 1)
+    reads = PRESETS["qwen3-next-80b-a3b"].decode_kv_bytes(np.array([1000]), KvFormat("bf16"))
     assert reads.tolist() == [1000 * 12 * 2 * 2 * 256 * 2]
 
 

@@ -84,11 +84,12 @@ def test_typos_and_missing_paths_are_not_sent_to_the_hub(download, given, cause)
 
 
 def test_an_id_is_fetched(tmp_path, download):
-    download.return_value = str(tmp_path / "cached")
+    download.side_effect = [str(tmp_path / "cached"), http_error(errors.RemoteEntryNotFoundError)]
     (tmp_path / "cached").write_text(CONFIG)
     model = load_model("acme/tiny")
     assert (model.name, model.kv_bytes_per_token()) == ("acme/tiny", KV_BYTES)
-    download.assert_called_once_with("acme/tiny", "config.json")
+    asked = [call.args for call in download.call_args_list]
+    assert asked == [("acme/tiny", "config.json"), ("acme/tiny", "hf_quant_config.json")]
 
 
 def http_error(kind):

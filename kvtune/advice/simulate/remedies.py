@@ -42,8 +42,9 @@ def changes_to(fleet: FleetSpec, trace: Trace) -> Iterator[Change]:
             if name in fleet.sizes and fleet.sizes[name].unit != "bytes":
                 options += [f"--{name}", f"{blocks * trace.block_tokens}tokens"]
         yield Change("fp8", options, in_fp8)
-    replicas = math.ceil(_MORE_REPLICAS * now.replicas)
-    yield Change("replicas", ["--replicas", str(replicas)], replace(now, replicas=replicas))
+    ranks = now.cost.replica.attention_dp
+    servers = math.ceil(_MORE_REPLICAS * now.replicas / ranks)
+    yield Change("replicas", ["--replicas", str(servers)], replace(now, replicas=servers * ranks))
 
 
 def _more_dram(deployment: Deployment, block_tokens: int) -> str:

@@ -118,7 +118,9 @@ def _replica_args(replica: Replica) -> list[str]:
     args = flags.changed_args(sizes)
     if replica.memory_share:
         args += ["--mem-fraction-static", str(replica.memory_share)]
-    return args + flags.dtype_args(replica, "fp8_e4m3", "--mamba-ssm-dtype")
+    return args + flags.dtype_args(
+        replica, fp8_kv="fp8_e4m3", fp8_weights="fp8", state_flag="--mamba-ssm-dtype"
+    )
 
 
 def _write_policy(plan: Plan) -> str:

@@ -120,7 +120,9 @@ def replica_args(replica: Replica) -> list[str]:
     args = flags.changed_args(sizes) + ["--enable-expert-parallel"] * (replica.ep > 1)
     if replica.memory_share:
         args += ["--gpu-memory-utilization", str(replica.memory_share)]
-    return args + flags.dtype_args(replica, "fp8", "--mamba-ssm-cache-dtype")
+    return args + flags.dtype_args(
+        replica, fp8_kv="fp8", fp8_weights="fp8_per_tensor", state_flag="--mamba-ssm-cache-dtype"
+    )
 
 
 def expert_refusal(replica: Replica) -> str | None:
