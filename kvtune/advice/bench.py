@@ -52,7 +52,7 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
     """The fleet judges, unless it is to be ignored, can't start, or can't follow the hit rule."""
     served, notices, fleet, least_blocks = trace, [], None, 1
     if not question.ignore_load:
-        holds_a_page = base.plan.tiers[0].capacity_blocks * trace.block_tokens >= base.page_tokens
+        holds_a_page = base.plan.tiers[0].capacity_blocks * trace.block_tokens >= base.block_tokens
         fits = fitting(trace, base) if holds_a_page else trace.input_tokens < 0
         can_run = bool(trace.prompt_blocks[fits].any())
         if not fits.all():

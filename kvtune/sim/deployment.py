@@ -29,10 +29,13 @@ class Deployment:
     def in_pages(self, block_tokens: int) -> Self:
         """The same deployment for a trace whose blocks are its pages, if a scheduler can run it."""
         plan = self.plan.resized(lambda blocks: blocks * block_tokens // self.page_tokens)
+        if hybrid := self.hybrid:
+            tiers = (hybrid.in_pages(tier, block_tokens) for tier in self.plan.tiers)
+            plan = replace(plan, tiers=tuple(tiers))
         for name, tier in plan.by_name.items():
             if not tier.capacity_blocks:
                 raise InputError(
-                    f"{name} holds less than a page of {self.page_tokens:,} tokens. Enlarge it."
+                    f"{name} holds less than a page of {self.block_tokens:,} tokens. Enlarge it."
                 )
         if refusal := scheduler_refusal(plan):
             raise InputError(refusal)
@@ -47,6 +50,12 @@ class Deployment:
         return self.serving.hybrid_setup(self.plan.tiers)
 
     @property
+    def block_tokens(self) -> int:
+        """The page, or what a hybrid model enlarges it to."""
+        hybrid = self.hybrid
+        return hybrid.page_tokens if hybrid else self.page_tokens
+
+    @property
     def step_tokens(self) -> int:
         """A plan may tune it for a hybrid model."""
         hybrid = self.hybrid
@@ -55,7 +64,7 @@ class Deployment:
     @property
     def pool_tokens(self) -> int:
         """What the top tier holds, once it is `in_pages`."""
-        return self.plan.tiers[0].capacity_blocks * self.page_tokens
+        return self.plan.tiers[0].capacity_blocks * self.block_tokens
 
     def in_fp8(self) -> Self | None:
         """The same bytes with an 8-bit KV cache, if that holds more."""
@@ -70,7 +79,8 @@ class Deployment:
         """All but the tiers."""
         keys = ("page_tokens", "replicas", "router", "admission_limit", "seed")
         fleet = {key: getattr(self, key) for key in keys} | vars(self.batching)
-        return self.cost.replica.settings() | self.cost.settings() | fleet
+        hybrid = self.hybrid.settings() if self.hybrid else {}
+        return self.cost.replica.settings() | self.cost.settings() | hybrid | fleet
 
 
 def scheduler_refusal(plan: Plan) -> str | None:

@@ -37,7 +37,7 @@ _ARRIVALS_PER_CALL = 2048  # between chances to report progress or to be interru
 def fitting(trace: Trace, deployment: Deployment) -> NDArray[np.bool_]:
     """Which requests fit in the top tier with their output. An engine refuses the others."""
     pages = deployment.in_pages(trace.block_tokens).plan.tiers[0].capacity_blocks
-    return pages_to_run(most_tokens(trace), deployment.page_tokens, deployment.hybrid) <= pages
+    return pages_to_run(most_tokens(trace), deployment.block_tokens, deployment.hybrid) <= pages
 
 
 def run_fleet(
@@ -55,7 +55,7 @@ def run_fleet(
     """
     is_sent = fitting(trace, deployment) & (True if only is None else only)
     deployment = deployment.in_pages(trace.block_tokens)
-    trace = in_pages(trace, deployment.page_tokens)
+    trace = in_pages(trace, deployment.page_tokens, deployment.block_tokens)
     if not is_sent.any():
         raise InputError(
             f"no request fits in {deployment.pool_tokens:,} tokens of HBM with its output. "

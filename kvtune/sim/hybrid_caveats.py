@@ -19,9 +19,7 @@ def hybrid_notices(setup: HybridSetup, trace: Trace, hit_rule: HitRule) -> Itera
         )
     shared_tokens = prefixes_of(trace).blocks * trace.block_tokens
     too_short = shared_tokens[shared_tokens < setup.unit_tokens]
-    if setup.unit_tokens > setup.page_tokens and too_short.sum() > (
-        _MUCH_OF_THE_REUSE * shared_tokens.sum()
-    ):
+    if setup.has_states and too_short.sum() > (_MUCH_OF_THE_REUSE * shared_tokens.sum()):
         yield Notice(
             "prefix_under_a_block",
             f"This model's block holds {setup.unit_tokens:,} tokens, and "

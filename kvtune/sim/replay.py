@@ -61,9 +61,9 @@ class Replayer:
         self.compile([specs])
         trace, prefix_cost, hybrid = self.trace, self.prefix_cost, None
         if self.serving and (hybrid := self.serving.hybrid_setup(specs)):
-            trace = reblocked(trace, hybrid.page_tokens)
+            trace = reblocked(trace, self.serving.page_tokens, hybrid.page_tokens)
             prefix_cost = Accounting(trace, self.serving.replica).prefix_cost
-            specs = [_in_pages(spec, self.trace.block_tokens, hybrid) for spec in specs]
+            specs = [hybrid.in_pages(spec, self.trace.block_tokens) for spec in specs]
         started, requests = time.perf_counter(), len(trace)
         caches = Caches(trace, prefix_cost, specs, self.hit_rule, hybrid=hybrid)
         replay = _driver(caches, specs[0])
@@ -81,12 +81,6 @@ class Replayer:
         filled = tuple(map(caches.has_filled, range(len(specs))))
         evicted = tuple(int(blocks.evicted) for blocks in counts)
         return Outcome(caches.ledger, trace.block_tokens, evicted, filled, elapsed_s, (*entries,))
-
-
-def _in_pages(spec: TierSpec, block_tokens: int, hybrid: HybridSetup) -> TierSpec:
-    size_bytes = spec.capacity_blocks * block_tokens * hybrid.token_bytes + spec.spare_bytes
-    pages, spare_bytes = divmod(size_bytes, hybrid.page_tokens * hybrid.token_bytes)
-    return replace(spec, capacity_blocks=pages, spare_bytes=spare_bytes)
 
 
 def _driver(caches: Caches, top: TierSpec) -> Callable[[int, int], None]:

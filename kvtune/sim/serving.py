@@ -37,8 +37,10 @@ class Serving:
 
     def least_blocks(self, top: TierSpec, trace: Trace, tokens: Int64s) -> int:
         """The smallest top tier in which requests of `tokens` can all run."""
-        pages = pages_to_run(tokens.max(keepdims=True), self.page_tokens, self.hybrid_setup([top]))
-        return -(-int(pages[0]) * self.page_tokens // trace.block_tokens)
+        hybrid = self.hybrid_setup([top])
+        page_tokens = hybrid.page_tokens if hybrid else self.page_tokens
+        pages = pages_to_run(tokens.max(keepdims=True), page_tokens, hybrid)
+        return -(-int(pages[0]) * page_tokens // trace.block_tokens)
 
     def hybrid_setup(self, tiers: Sequence[TierSpec]) -> HybridSetup | None:
         """The top tier's policy says whose layout it is. Policies of no engine get vLLM's."""
@@ -56,7 +58,13 @@ class Serving:
         )
         demotes = any(tier.placement is Placement.EXCLUSIVE for tier in tiers[1:2])
         is_engines_own = bool(policy.info.hybrid) and self.counts_slots and not demotes
-        return setup if is_engines_own else replace(setup, has_slot_pool=False)
+        is_even = all(group.block_tokens == setup.block_tokens for group in setup.layout.groups)
+        return replace(
+            setup,
+            has_slot_pool=setup.has_slot_pool and is_engines_own,
+            # Prompts that part inside an enlarged block share none of it.
+            page_tokens=setup.unit_tokens if is_even else setup.page_tokens,
+        )
 
 
 def usual_page_tokens(engine_page_tokens: int, trace: Trace, replica: Replica) -> int:

@@ -124,7 +124,6 @@ def test_replay_with_dram_is_within_a_third_of_a_point(row, shared):
     replayer = Replayer(trace, Accounting(trace, on.cost.replica).prefix_cost, serving=on.serving)
     outcome = replayer.run(on.plan.tiers)
     hit_tokens = outcome.ledger.hit_blocks.sum() * outcome.block_tokens
-    print("ERR", (hit_tokens - int(row["hit_tokens"])) / int(row["prompt_tokens"]))
     assert abs(hit_tokens - int(row["hit_tokens"])) < 0.003 * int(row["prompt_tokens"])
 
 
@@ -134,7 +133,6 @@ def test_the_fleet_is_within_a_third_of_a_point(row, shared):
     if row["decode"] == "0":
         trace = replace(trace, output_tokens=0 * trace.output_tokens + 1)
     hit_tokens = run_fleet(trace, deployment_of(row, trace)).requests.hit_tokens.sum()
-    print("ERR", (hit_tokens - int(row["hit_tokens"])) / int(row["prompt_tokens"]))
     assert abs(hit_tokens - int(row["hit_tokens"])) < 0.003 * int(row["prompt_tokens"])
 
 

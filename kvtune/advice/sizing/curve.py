@@ -107,7 +107,7 @@ class SizeCurve:
         tier = plan.tiers[level]
         if tier.placement is Placement.EXCLUSIVE:
             reach -= reach_blocks(plan.down_to(level - 1))
-        page_blocks = self.trials.base.page_tokens // self.accounting.trace.block_tokens
+        page_blocks = self.trials.base.block_tokens // self.accounting.trace.block_tokens
         least = self.least_pool_blocks if level == 0 else min(self.least_pool_blocks, page_blocks)
         return max(math.ceil(reach / tier.policy.info.held_share), least, 1)
 

@@ -32,8 +32,6 @@ class Marks(Struct):
         A point inside that block would never be hit, so the prompt counts as ending just after
         its last whole one.
         """
-        if self.id_tokens <= self.page_tokens:
-            return input_tokens
         return min(input_tokens, input_tokens - input_tokens % self.id_tokens + 1)
 
     def last_hit(self, input_tokens: int) -> int:

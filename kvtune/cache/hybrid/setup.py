@@ -1,10 +1,11 @@
 """All that the cache of a hybrid model depends on, beside its tiers."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from math import ceil, lcm
 from typing import NamedTuple
 
 from kvtune.cache.layout import Layout, SlotGroup
+from kvtune.cache.plan import TierSpec
 from kvtune.records.common import Settings
 
 
@@ -79,12 +80,16 @@ class HybridSetup:
 
     def settings(self) -> Settings:
         return {
-            "page_tokens": self.page_tokens,
             "max_num_batched_tokens": self.step_tokens,
             "async_scheduling": self.is_async,
             "hybrid_block_tokens": self.block_tokens,
             "kv_groups": [asdict(group) for group in self.layout.groups],
         }
+
+    def in_pages(self, tier: TierSpec, block_tokens: int) -> TierSpec:
+        size_bytes = tier.capacity_blocks * block_tokens * self.token_bytes + tier.spare_bytes
+        pages, spare_bytes = divmod(size_bytes, self.page_tokens * self.token_bytes)
+        return replace(tier, capacity_blocks=pages, spare_bytes=spare_bytes)
 
     def dense_pages(self, capacity_pages: int) -> int:
         """The pages that a tier's policy manages, once any separate pools have their share."""
