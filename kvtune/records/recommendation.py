@@ -153,6 +153,7 @@ class PlannedSettings(Record):
     max_num_batched_tokens: _Count | None = None
     max_num_seqs: _Count | None = None
     reserve_full_isl: bool | None = None
+    async_scheduling: bool | None = None
     watermark: Annotated[float, Meta(ge=0, lt=1)] | None = None
 
 

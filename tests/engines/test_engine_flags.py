@@ -1,6 +1,7 @@
 """What each engine accepts, and its flags. Llama-3.1-8B takes 131,072 B a token: 8,192 a GiB."""
 
 import json
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -23,7 +24,8 @@ REAL_ENGINES = [name for name in ENGINES if name != "any"]
 def deployed(name, sizes_gib, model="llama-3.1-8b", block_tokens=64, **options):
     """Return an engine and its default plan."""
     replica = Replica(load_model(model), load_gpu("h100"), **options)
-    engine = ENGINES[name](replica, block_tokens)
+    rules = ENGINES[name].memory_rules(replica, sizes_gib)
+    engine = ENGINES[name](replace(replica, rules=rules), block_tokens)
     blocks = {
         tier: parse_size(f"{gib}GiB").to_blocks(block_tokens, replica.kv_bytes_per_token)
         for tier, gib in sizes_gib.items()
