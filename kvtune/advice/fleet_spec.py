@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from kvtune.cache.plan import TierSpec
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.engine import Engine
 from kvtune.engines.registry import ENGINES
 from kvtune.engines.vllm.batching import default_batching
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
+from kvtune.policies.spec import with_knobs
 from kvtune.records.choices import EngineName, RouterName
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 from kvtune.sim.deployment import Deployment
+from kvtune.sim.serving import Serving, usual_page_tokens
 from kvtune.traces.trace import Trace
 from kvtune.units import Size, format_bytes
 
@@ -34,21 +36,20 @@ class FleetSpec:
     batching: Mapping[str, Any] = field(default_factory=dict)
     engine: EngineName = EngineName.VLLM
     page_tokens: int | None = None
+    gpu_blocks: int | None = None  # as vLLM reports them, in place of a size for HBM
+    knobs: Mapping[str, Any] = field(default_factory=dict)  # of the top tier's policy
     replicas: int = 1  # a server with data-parallel attention has one for each rank
     router: RouterName = RouterName.PREFIX
     admission_limit: float | None = None
     seed: int = 0
 
     def deploy(self, trace: Trace) -> Deployed:
-        kind, sizes, block_tokens = ENGINES[self.engine], dict(self.sizes), trace.block_tokens
-        replica = replace(self.cost.replica, rules=kind.memory_rules(self.cost.replica, sizes))
-        if self.replicas % replica.attention_dp:
-            raise InputError(
-                f"{self.replicas} replicas don't make whole servers of {replica.attention_dp} "
-                "attention ranks. Give the number of servers with --replicas."
-            )
-        engine, notices = kind(replica, block_tokens), [*replica.warnings(), *self.cost.warnings()]
-        if Medium.HBM not in sizes:
+        engine, serving = self._engine(trace)
+        replica, block_tokens = engine.replica, trace.block_tokens
+        sizes, notices = dict(self.sizes), [*replica.warnings(), *self.cost.warnings()]
+        if self.gpu_blocks:
+            sizes[Medium.HBM] = self._reported_pool(engine, self.gpu_blocks)
+        elif Medium.HBM not in sizes:
             hbm_bytes = replica.hbm_for_kv_bytes()
             sizes[Medium.HBM] = Size(hbm_bytes, "bytes", format_bytes(hbm_bytes))
             notices.append(replica.hbm_estimate_notice())
@@ -57,38 +58,75 @@ class FleetSpec:
             for name in Medium
             if name in sizes
         }
-        pool_bytes = blocks[Medium.HBM] * block_tokens * replica.kv_bytes_per_token
+        pool_bytes = blocks[Medium.HBM] * block_tokens * replica.capacity_bytes_per_token
         notices += replica.overfull_notices(pool_bytes)
-        plan = engine.default_plan(blocks)
+        if trace.origin.has_ids and block_tokens > min(serving.page_tokens, engine.page_tokens):
+            notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)
+        deployment = Deployment(
+            replace(self.cost, replica=replica),
+            self._plan(engine, blocks),
+            serving.batching,
+            serving.page_tokens,
+            self.replicas,
+            self.router,
+            self.admission_limit,
+            self.seed,
+        )
+        return Deployed(deployment, engine, notices + engine.layout_notices(deployment.plan))
+
+    def _engine(self, trace: Trace) -> tuple[Engine, Serving]:
+        kind, replica = ENGINES[self.engine], self.cost.replica
+        if self.replicas % replica.attention_dp:
+            raise InputError(
+                f"{self.replicas} replicas don't make whole servers of {replica.attention_dp} "
+                "attention ranks. Give the number of servers with --replicas."
+            )
+        replica = replace(replica, rules=kind.memory_rules(replica, self.sizes))
+        page_tokens = usual_page_tokens(kind.page_tokens_for(replica), trace, replica)
+        batching = replace(
+            default_batching(replica.gpu), **self.batching
+        )  # the scheduler is vLLM's
+        serving = Serving(replica, self.page_tokens or page_tokens, batching)
+        tiers = dict.fromkeys((Medium.HBM, *self.sizes), 1)
+        top = kind(replica, trace.block_tokens).default_plan(tiers).tiers[0]
+        if hybrid := serving.hybrid_setup([top]):
+            rules = replace(replica.rules, capacity_factor=hybrid.capacity_factor)
+            serving = replace(serving, replica=replace(replica, rules=rules))
+        return kind(serving.replica, trace.block_tokens, serving.hybrid_setup([top])), serving
+
+    def _plan(self, engine: Engine, capacities_blocks: Mapping[str, int]) -> Plan:
+        plan = engine.default_plan(capacities_blocks)
         if refusal := engine.refusal(plan):
             raise InputError(refusal)
         for level, name in enumerate(plan.names):
             if chosen := self.policies.get(name):
                 plan = plan.changed(level, policy=chosen.policy, placement=chosen.placement)
         # An edited plan may try any policy, but a tier that an option adds must suit the others.
-        if self.policies and blocks.keys() - self.policies and (refusal := engine.refusal(plan)):
+        is_extended = self.policies and capacities_blocks.keys() - self.policies
+        if is_extended and (refusal := engine.refusal(plan)):
             raise InputError(f"{refusal} Run recommend with these tiers.")
-        page_tokens = self.page_tokens or _page_tokens(engine, trace)
-        if trace.origin.has_ids and block_tokens > min(page_tokens, engine.page_tokens):
-            notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)
-        deployment = Deployment(
-            replace(self.cost, replica=replica),
-            plan,
-            replace(default_batching(replica.gpu), **self.batching),  # the scheduler is vLLM's
-            page_tokens,
-            self.replicas,
-            self.router,
-            self.admission_limit,
-            self.seed,
-        )
-        return Deployed(deployment, engine, notices)
+        top = plan.tiers[0].policy
+        if "max_num_batched_tokens" in self.batching.keys() & dict(top.knobs):
+            top = top.with_knobs({"max_num_batched_tokens": 0})
+        if self.knobs:
+            (top,) = with_knobs([top], self.knobs)
+            if refusal := engine.refusal(plan.changed(0, policy=top)):
+                raise InputError(refusal)
+        return plan.changed(0, policy=top)
 
-
-def _page_tokens(engine: Engine, trace: Trace) -> int:
-    """The engine's page, or the trace's block where that is no part of one."""
-    is_finer = engine.page_tokens % trace.block_tokens == 0
-    fills_a_page = trace.input_tokens.max() >= engine.page_tokens
-    return engine.page_tokens if is_finer and fills_a_page else trace.block_tokens
+    def _reported_pool(self, engine: Engine, gpu_blocks: int) -> Size:
+        """A dense model's capacity leaves out vLLM's null block, and a pool of slots has it."""
+        if self.engine is EngineName.SGLANG:
+            raise InputError(
+                "--num-gpu-blocks is vLLM's. Give SGLang's pool like --hbm 9000tokens."
+            )
+        replica, text = engine.replica, f"--num-gpu-blocks {gpu_blocks}"
+        if engine.hybrid is None:
+            page_tokens = self.page_tokens or engine.page_tokens_for(replica)
+            return Size((gpu_blocks - 1) * page_tokens, "tokens", text)
+        pool_bytes = gpu_blocks * engine.hybrid.layout.groups[0].slot_bytes
+        block_bytes = engine.block_tokens * replica.capacity_bytes_per_token
+        return Size(-(-pool_bytes // block_bytes), "blocks", text)
 
 
 def _coarse_notice(engine: Engine, trace: Trace) -> Notice:

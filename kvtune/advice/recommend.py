@@ -25,6 +25,7 @@ from kvtune.records.choices import EngineName, Objective, Placement
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Load, Recommendation, TierAdvice
 from kvtune.sim.deployment import scheduler_refusal
+from kvtune.sim.hybrid_caveats import hybrid_notices
 from kvtune.sim.sweep import Sweeper
 from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.trace import Trace
@@ -66,6 +67,8 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
     write_rates = {tier.tier: share(tier.written_bytes, sizing.duration_s) for tier in advice}
     warnings = [*_overload_notices(load), *trace_warnings(trace, bench.has_fleet), *notices]
     warnings += [Notice(tier.code, f"Skip {tier.tier.upper()}. {tier.verdict}") for tier in skipped]
+    if hybrid := base.serving.hybrid_setup(plan.tiers):
+        warnings += hybrid_notices(hybrid, trace, question.hit_rule)
     warnings += bench.notices + tier_warnings(search, plan) + engine.caveats(plan, write_rates)
     settings = trace.origin.settings | base.settings() | question.settings()
     settings |= {f"{name}_blocks": blocks for name, blocks in default.capacities_blocks.items()}

@@ -1,6 +1,7 @@
 """Replay finds promising changes, one at a time. The fleet keeps those that hold up later on."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from kvtune.advice.confidence import Judge
 from kvtune.advice.principles import Principles
@@ -80,6 +81,9 @@ class Search:
     def _improves(self, new: Plan, plan: Plan, start: Plan) -> bool:
         if not all(self.judge.confirms(new, over, self.min_gain) for over in (plan, start)):
             return False
+        before, after = (replace(self.trials.base, plan=each).step_tokens for each in (plan, new))
+        if after < before and self.trials.answers_sooner(plan, new, self.min_gain):
+            return False  # smaller steps leave more memory, but they cost throughput
         # Loads overlap computing, so a gain in load time alone may be worth nothing.
         saves_gpu_time = self.trials[new].result.gpu_time_s < self.trials[plan].result.gpu_time_s
         is_for_time = self.judge.objective is Objective.PREFILL_TIME

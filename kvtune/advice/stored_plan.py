@@ -50,6 +50,11 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
             n: blocks * report.trace.block_tokens for n, blocks in plan.capacities_blocks.items()
         }
         sizes = {name: Size(count, "tokens", f"{count}tokens") for name, count in tokens.items()}
+        # What a token of a hybrid model's capacity takes depends on the engine.
+        for tier in report.default.tiers if loaded.is_hybrid else ():
+            if blocks := plan.capacities_blocks.get(tier.tier):
+                size_bytes = blocks * tier.capacity_bytes // max(tier.capacity_blocks, 1)
+                sizes[tier.tier] = Size(size_bytes, "bytes", format_bytes(size_bytes))
     else:
         cost = _with_planned_rates(replica, stored)
         sizes = {
@@ -61,7 +66,7 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
     # What was only a default follows the new GPU or trace.
     usual = vars(default_batching(load_gpu(stored.gpu)))
     batching = {key: getattr(stored, key) for key in usual if getattr(stored, key) != usual[key]}
-    usual_pages = report.trace.block_tokens, ENGINES[stored.engine].page_tokens
+    usual_pages = report.trace.block_tokens, ENGINES[stored.engine].page_tokens_for(replica)
     return FleetSpec(
         cost=cost,
         sizes=sizes,

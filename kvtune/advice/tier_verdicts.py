@@ -38,6 +38,8 @@ def drop_useless_tiers(search: Search, plan: Plan) -> tuple[Plan, list[SkippedTi
 def verdict_on(search: Search, plan: Plan, level: int) -> str:
     name, trials, words = plan.names[level], search.trials, search.judge.objective.words
     if (usual := usual_plan(search, plan, level)) != plan:
+        if usual.tiers[level].policy.knobs != plan.tiers[level].policy.knobs:
+            return f"{search.judge.whole_gain(plan, usual):.1%} better {words} than the default."
         if (crowding := search.crowding(name)) >= CROWDING_RATIO:
             return f"{crowding:.0%} of what LRU stores here is never used again."
         return f"{search.judge.whole_gain(plan, usual):.1%} better {words} than LRU."

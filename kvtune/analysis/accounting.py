@@ -31,13 +31,13 @@ class Accounting:
         return self._cost_of(self.trace.input_tokens)
 
     def blocks_in(self, size: Size) -> int:
-        kv_bytes_per_token = self.replica.kv_bytes_per_token if self.replica else None
+        kv_bytes_per_token = self.replica.capacity_bytes_per_token if self.replica else None
         return size.to_blocks(self.trace.block_tokens, kv_bytes_per_token)
 
     def bytes_in(self, blocks: float) -> int | None:
         if self.replica is None:
             return None
-        return round(blocks * self.trace.block_tokens * self.replica.kv_bytes_per_token)
+        return round(blocks * self.trace.block_tokens * self.replica.capacity_bytes_per_token)
 
     def cache_result(
         self, capacity_blocks: int, hit_blocks: float, saved_cost: float, first_request: int = 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import lcm
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,9 @@ class Caches:
         self.points: list[list[ResumePoints]] = [[] for _ in self.specs]
         if hybrid := self.hybrid:
             self.specs = [
-                replace(spec, capacity_blocks=hybrid.dense_pages(spec.capacity_blocks))
+                replace(
+                    spec, capacity_blocks=hybrid.in_tier(spec).dense_pages(spec.capacity_blocks)
+                )
                 for spec in self.specs
             ]
             fields = dict.fromkeys(("hit_tokens", "junction_tokens", "level"), np.int64)
@@ -70,14 +73,14 @@ class Caches:
                 self.policies[level].append(spec.policy.build(setup))
                 self.tiers[level].append(self._tier(level, setup))
                 if self.hybrid:
-                    self.points[level].append(self._points(self.hybrid, level))
+                    self.points[level].append(self._points(self.hybrid.in_tier(spec), level))
         hierarchy = Hierarchy(
             StructList.of([tiers[-1] for tiers in self.tiers]),
             trace.tree,
             trace.last_run,
             trace.input_tokens,
             self.prefix_cost,
-            stops_at_first_miss=self.hit_rule is HitRule.PREFIX,
+            stops_at_first_miss=self.hit_rule is HitRule.PREFIX or self.hybrid is not None,
             prompt=Spans.with_room(trace.longest_blocks),
             missing=Spans.with_room(trace.longest_blocks),
             ledger=self.ledger,
@@ -99,8 +102,9 @@ class Caches:
         return ResumePoints.of(self.trace, sides, 2**62 if has_own_pools else above + pages)
 
     def _with_points(self, hierarchy: Hierarchy, hybrid: HybridSetup) -> HybridHierarchy:
+        inherited: dict[str, Any] = dict(zip(hierarchy._fields, hierarchy, strict=True))
         return HybridHierarchy(
-            **dict(zip(hierarchy._fields, hierarchy, strict=True)) | {"stops_at_first_miss": True},
+            **inherited,
             points=StructList.of([points[-1] for points in self.points]),
             marks=Marks.of(hybrid, self.trace),
             page_weight=float(hybrid.page_weight),

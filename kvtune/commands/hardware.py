@@ -76,6 +76,9 @@ class ServerOptions(ModelOptions, section=_SECTION):
         "Of a GPU's memory, as the engine's own flag.", usual="the engine's", above=0
     )
     hbm: str | None = option("SIZE", f"KV cache per replica: {SIZE_FORMS}.", usual="estimated")
+    num_gpu_blocks: int | None = option(
+        "N", "As vLLM reports them, in place of --hbm.", at_least=2, at_most=2**31
+    )
     dram: str | None = option("SIZE", "Host memory per replica, like 512GiB.")
     ssd: str | None = option("SIZE", "Disk per replica, like 4TiB.")
     replicas: int | None = option(
@@ -106,11 +109,13 @@ class ServerOptions(ModelOptions, section=_SECTION):
             for tier in Medium
             if (text := getattr(self, tier))
         }
+        if self.hbm and self.num_gpu_blocks:
+            raise InputError("--hbm and --num-gpu-blocks both size the pool. Keep one of them.")
         ranks = fleet.cost.replica.attention_dp
         replicas = self.replicas * ranks if self.replicas else fleet.replicas
         if replicas > MOST_REPLICAS:
             raise InputError(f"--replicas times --attention-dp must be at most {MOST_REPLICAS:,}.")
-        chosen |= {"engine": self.engine, "replicas": replicas}
+        chosen |= {"engine": self.engine, "replicas": replicas, "gpu_blocks": self.num_gpu_blocks}
         return replace(
             fleet,
             cost=self._with_rates(fleet.cost),

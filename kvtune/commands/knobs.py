@@ -1,14 +1,8 @@
 """The engines' settings for hybrid models. Each is a parameter of an HBM policy."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kvtune.commands.options import Options, option, share, switch
-from kvtune.errors import InputError
-
-if TYPE_CHECKING:
-    from kvtune.policies.spec import PolicySpec
 
 PAGE_SIZE = option(
     "TOKENS", "Of a KV page.", usual="the engine's, or the trace's block", at_least=1
@@ -34,13 +28,3 @@ class KnobOptions(Options, section="Hybrid models"):
 
     def knobs(self) -> dict[str, Any]:
         return KnobOptions.from_values(vars(self)).given()
-
-    def with_knobs(self, policies: Sequence["PolicySpec"]) -> list["PolicySpec"]:
-        """Each policy takes those that it has. It keeps its name as typed."""
-        from kvtune.policies.spec import knobs_of
-
-        knobs = self.knobs()
-        for name in knobs.keys() - {key for p in policies for key in knobs_of(p.info)}:
-            flag, names = name.replace("_", "-"), ", ".join(policy.text for policy in policies)
-            raise InputError(f"--{flag} is a setting of another engine's HBM policy than {names}.")
-        return [replace(p.with_knobs(knobs), text=p.text) if knobs else p for p in policies]

@@ -47,13 +47,15 @@ def _items(kind: Kind) -> list[dict[str, Any]]:
 
 def _policies() -> list[dict[str, Any]]:
     from kvtune.policies.registry import POLICIES
-    from kvtune.policies.spec import parameters_of
+    from kvtune.policies.spec import knobs_of, parameters_of
 
     return [
         {
             "name": name,
             "summary": info.summary,
-            "parameters": {key: each.default for key, each in parameters_of(info).items()},
+            "parameters": {
+                key: each.default for key, each in (parameters_of(info) | knobs_of(info)).items()
+            },
         }
         for name, info in POLICIES.items()
     ]

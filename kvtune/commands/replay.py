@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,9 @@ class HybridReplayOptions(KnobOptions, section="Hybrid models"):
                 "that has windowed, chunked or recurrent layers. Leave it out."
             )
         batching = {key: given[key] for key in given.keys() & _BATCHING}
-        return replica and Serving.one_at_a_time(replica, trace, self.page_size, **batching)
+        if replica is None:
+            return None
+        return Serving.one_at_a_time(replica, trace, self.page_size, **batching)
 
 
 class ReplayOptions(SweepOptions, HybridReplayOptions, ModelOptions):
@@ -61,10 +64,13 @@ def replay(source: TraceSource, options: ReplayOptions, progress: Progress = SIL
     kvtune replay trace.jsonl --policy lru,arc,belady --capacity 1Mtokens
     """
     from kvtune.analysis.accounting import Accounting
-    from kvtune.policies.spec import PolicySpec
+    from kvtune.policies.spec import PolicySpec, with_knobs
     from kvtune.sim.compare import compare_policies
 
     policies = parsed_list("--policy", options.policy, PolicySpec.parse)
+    if knobs := options.knobs():
+        tuned = zip(policies, with_knobs(policies, knobs), strict=True)
+        policies = [replace(policy, text=typed.text) for typed, policy in tuned]
     capacities = parsed_list("--capacity", options.capacity, parse_size)
     replica = options.replica()
     accounting = Accounting(source.load(progress), replica)
@@ -78,7 +84,7 @@ def replay(source: TraceSource, options: ReplayOptions, progress: Progress = SIL
             on_hits = PerRequestCsv(stream).add
         return compare_policies(
             accounting,
-            options.with_knobs(policies),
+            policies,
             capacities,
             hit_rule=options.hit_rule,
             warmup_ratio=options.warmup,

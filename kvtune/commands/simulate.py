@@ -1,4 +1,5 @@
 from kvtune.commands.hardware import GPU_PRICE, ServerOptions
+from kvtune.commands.knobs import PAGE_SIZE, STEP_TOKENS, KnobOptions
 from kvtune.commands.options import Options, Texts, option, share, switch
 from kvtune.commands.parsing import parsed_document, parsed_if_given, parsed_list
 from kvtune.commands.plan import PLAN, other_trace_message, planned_trace
@@ -14,29 +15,26 @@ from kvtune.units import parse_duration_s
 
 
 class BatchingOptions(Options, section="Scheduler"):
-    max_num_batched_tokens: int | None = option(
-        "N", "Per step.", usual="vLLM's", at_least=1, at_most=2**22
-    )
+    max_num_batched_tokens: int | None = STEP_TOKENS
     max_num_seqs: int | None = option("N", "Requests at once.", usual="vLLM's", at_least=1)
     watermark: float | None = share("Of HBM, that admission leaves free.", usual=0, below=1)
     reserve_full_isl: bool | None = switch(
         "Admit a request only if its whole prompt fits.", usual="on"
     )
+    async_scheduling: bool | None = switch("Schedule a step before the last has ended.", usual="on")
 
 
 class SchedulerOptions(BatchingOptions, section="Scheduler"):
     admission_limit: float | None = share(
         "Hold new conversations once this much cache is in use.", above=0, at_most=100
     )
-    page_size: int | None = option(
-        "TOKENS", "Of a KV page.", usual="the engine's, or the trace's block", at_least=1
-    )
+    page_size: int | None = PAGE_SIZE
     max_model_len: int | None = option(
         "TOKENS", "What the max-length allocator reserves.", at_least=1, at_most=10**9
     )
 
 
-class SimulateOptions(SchedulerOptions, ServerOptions):
+class SimulateOptions(KnobOptions, SchedulerOptions, ServerOptions):
     LEADING = "plan model gpu tp replicas router hbm dram details json"
 
     plan: str | Recommendation | None = PLAN
@@ -65,6 +63,7 @@ def simulate(
         router=routers[0] if routers else None,
         batching=BatchingOptions.from_values(vars(options)).given(),
         page_tokens=options.page_size,
+        knobs=options.knobs(),
         admission_limit=options.admission_limit,
         seed=options.seed,
     )

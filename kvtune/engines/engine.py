@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import Plan
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
@@ -32,6 +33,11 @@ class Engine(ABC):
 
     replica: Replica
     block_tokens: int
+    hybrid: HybridSetup | None = None  # under its default settings
+
+    @classmethod
+    def page_tokens_for(cls, replica: Replica) -> int:
+        return cls.page_tokens
 
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
@@ -53,6 +59,10 @@ class Engine(ABC):
     @abstractmethod
     def launch(self, plan: Plan) -> Launch | None:
         """The flags that apply an accepted plan, if the engine is a real one."""
+
+    def layout_notices(self, plan: Plan) -> list[Notice]:
+        """Where these tiers make it lay out the cache in another way."""
+        return []
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         """Where it won't do quite what was simulated, or what the sizes suggest."""

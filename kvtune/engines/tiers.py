@@ -31,10 +31,14 @@ def accepted_others(engine: Engine, plan: Plan, candidates: Iterable[Plan]) -> l
     return [other for other in others if engine.refusal(other) is None]
 
 
+def with_each_knob(plan: Plan, choices: Iterable[Mapping[str, Any]]) -> list[Plan]:
+    return [plan.changed(0, policy=plan.tiers[0].policy.with_knobs(knobs)) for knobs in choices]
+
+
 def rank_bytes(engine: Engine, tier: TierSpec) -> int:
     """What one rank's share of a tier takes."""
     tokens = tier.capacity_blocks * engine.block_tokens
-    return tokens * engine.replica.kv_bytes_per_token // engine.replica.tp
+    return tokens * engine.replica.capacity_bytes_per_token // engine.replica.tp
 
 
 def pooled_bytes(engine: Engine, tier: TierSpec, name: str) -> int:

@@ -181,7 +181,7 @@ class CostModel:
             raise unknown_name("tier", tier, [Medium.HBM, *self.links])
         link = self.links[tier]
         chunks = (tokens + (link.chunk_tokens - 1)) // link.chunk_tokens
-        token_time_s = self.replica.kv_bytes_per_token / link.bytes_per_s
+        token_time_s = self.replica.capacity_bytes_per_token / link.bytes_per_s
         return cast("float | Floats", tokens * token_time_s + chunks * link.chunk_latency_s)
 
     def token_load_s(self, tier: str) -> float:

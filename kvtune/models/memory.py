@@ -20,3 +20,4 @@ class MemoryRules:
     default_share: float = 1.0  # of a GPU's memory
     share_includes_workspace: bool = True  # or only the weights and the cache
     single_copy_tiers: frozenset[str] = frozenset()  # keep a latent KV once for all ranks
+    capacity_factor: float = 1.0  # a token of capacity over `kv_bytes_per_token`, in a hybrid model

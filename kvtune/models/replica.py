@@ -69,6 +69,11 @@ class Replica:
     def kv_bytes_per_token(self) -> int:
         return self.model.token_bytes(self.kv_format)
 
+    @property
+    def capacity_bytes_per_token(self) -> int:
+        """With its share of padding and of any pools that the engine sizes in proportion."""
+        return round(self.kv_bytes_per_token * self.rules.capacity_factor)
+
     def layer_bytes(self, group: KvGroup) -> int:
         """What one layer of `group` takes for a token, or for a state if it is recurrent."""
         if self.model.recurrent and not group.is_attention:
@@ -82,7 +87,7 @@ class Replica:
         return self.tp // self.dcp if is_kept_once else 1
 
     def bytes_per_token_in(self, tier: str) -> int:
-        return -(-self.kv_bytes_per_token // self.copies_saved_in(tier))
+        return -(-self.capacity_bytes_per_token // self.copies_saved_in(tier))
 
     @property
     def weight_bytes(self) -> int:
@@ -126,8 +131,9 @@ class Replica:
             f"{self._share:.0%} of {self.tp} x {format_bytes(self.gpu.memory_bytes)}, "
             f"less {format_bytes(self.weight_bytes)} of weights and "
             f"{format_bytes(allowed_bytes - self._usable_bytes_per_gpu)} of working memory a GPU. "
-            "Your engine logs the true size at start-up (in vLLM, also num_gpu_blocks x block_size "
-            "of the metric vllm:cache_config_info): give it like --hbm 300000tokens.",
+            "Give what your engine reports instead: num_gpu_blocks of vLLM's metric "
+            "vllm:cache_config_info as --num-gpu-blocks, or SGLang's max_total_num_tokens like "
+            "--hbm 300000tokens.",
         )
 
     def overfull_notices(self, kv_bytes: int) -> list[Notice]:

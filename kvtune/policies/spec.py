@@ -1,7 +1,7 @@
 """A policy as users type it: `name` or `name:key=value:key=value`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -47,6 +47,16 @@ class PolicySpec:
 
     def build(self, setup: Setup) -> Policy:
         return _builder(self.info)(setup, **dict(self.arguments))
+
+
+def with_knobs(policies: Sequence[PolicySpec], knobs: Mapping[str, Any]) -> list[PolicySpec]:
+    """Each policy takes the knobs that it has, and some policy must have each."""
+    for name in knobs.keys() - {key for policy in policies for key in knobs_of(policy.info)}:
+        owner = next(info.name for info in POLICIES.values() if name in knobs_of(info))
+        raise InputError(
+            f"--{name.replace('_', '-')} is a setting of {owner}, which isn't in use. Leave it out."
+        )
+    return [policy.with_knobs(knobs) for policy in policies]
 
 
 def parameters_of(info: PolicyInfo) -> dict[str, inspect.Parameter]:

@@ -64,7 +64,7 @@ def compare_policies(
     }
     warnings = base_warnings(accounting)
     if serving and (hybrid := serving.hybrid_setup(specs[:1])):
-        settings |= {"page_tokens": serving.page_tokens} | hybrid.settings()
+        settings |= hybrid.settings()
         warnings += hybrid_notices(hybrid, trace, hit_rule)
     else:
         warnings += _never_full(capacities, accounting)

@@ -37,4 +37,4 @@ def pages_to_run(tokens: Int64s, page_tokens: int, hybrid: HybridSetup | None) -
     for group in hybrid.sparse_groups:
         held = 1 if group.kind == "recurrent" else hybrid.reach_pages(group) + step_pages
         weight += (not group.pool_ratio) * np.minimum(pages, held) * hybrid.weight(group)
-    return np.ceil((weight + hybrid.page_weight) * hybrid.pool_shares).astype(np.int64)
+    return np.ceil((weight + hybrid.page_weight) * hybrid.pool_shares + 1).astype(np.int64)

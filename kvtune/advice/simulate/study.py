@@ -14,12 +14,13 @@ from kvtune.advice.simulate.remedies import Change, changes_to
 from kvtune.advice.simulate.results import router_result, service_of
 from kvtune.analysis.caveats import trace_warnings
 from kvtune.errors import InputError
-from kvtune.records.choices import RouterName
+from kvtune.records.choices import HitRule, RouterName
 from kvtune.records.simulation import Remedy, RouterResult, SimulationReport
 from kvtune.sim.allocators import compare_allocators
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet import run_fleet
 from kvtune.sim.fleet_run import FleetRun
+from kvtune.sim.hybrid_caveats import hybrid_notices
 from kvtune.sim.paging import in_pages
 from kvtune.sim.sweep import Report, Sweeper
 from kvtune.traces.trace import Trace
@@ -71,6 +72,8 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
         "max_model_len": max_tokens,
     }
     warnings = trace_warnings(trace, is_scheduled=True) + notices
+    if (hybrid := deployment.hybrid) and trace.origin.has_ids:
+        warnings += hybrid_notices(hybrid, trace, HitRule.PREFIX)
     warnings += rejection_notices(results[0], trace, deployment, remedies)
     warnings += short_trace_notices(results, trace, target_s)
     warnings += [link_notice(r) for r, is_link_bound in runs if is_link_bound and r.backlogs][:1]

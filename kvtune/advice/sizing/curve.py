@@ -38,6 +38,7 @@ class SizeCurve:
     def __init__(self, accounting: Accounting, trials: Trials, least_pool_blocks: int = 1) -> None:
         self.accounting, self.trials, self.least_pool_blocks = accounting, trials, least_pool_blocks
         trace, self.cost, count = accounting.trace, trials.base.cost, trials.base.replicas
+        self._page_weight = hybrid.page_weight if (hybrid := trials.base.hybrid) else 1.0
         self.replicas, reuses = count, find_reuses(trace)
         self._lru = lru = self._curve(reuses)
         self.saturation_blocks = max(math.ceil(lru.saturation_blocks / count), 1)
@@ -73,7 +74,9 @@ class SizeCurve:
         for level, name in enumerate(plan.names):
             reach = reach_blocks(plan.down_to(level))
             tokens_above, hit_tokens = hit_tokens, round(self._hit_blocks(reach) * block_tokens)
-            load_s += counts_loads * cost.load_time_s(name, hit_tokens - tokens_above)
+            load_s += counts_loads * cost.load_time_s(
+                name, round((hit_tokens - tokens_above) * self._page_weight)
+            )
         saved_s = cost.compute_time_s(hit_tokens, self._saved_flops(reach))
         # A hit doesn't spare a request its overhead.
         saved_s -= cost.request_overhead_s if hit_tokens else 0

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from math import ceil, lcm
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kvtune.cache.layout import Layout, SlotGroup
 from kvtune.cache.plan import TierSpec
@@ -28,7 +28,8 @@ class HybridSetup:
     """
 
     layout: Layout
-    page_tokens: int
+    page_tokens: int  # the engine's, or the block that it enlarges them to
+    engine_page_tokens: int
     token_bytes: int
     step_tokens: int
     is_async: bool = False  # a step is scheduled before the last has ended
@@ -66,6 +67,10 @@ class HybridSetup:
         """A tier's size, as a multiple of its full groups' pool."""
         return 1 + sum(group.pool_ratio or 0 for group in self.sparse_groups)
 
+    @property
+    def capacity_factor(self) -> float:
+        return self.page_weight * self.pool_shares
+
     def weight(self, group: SlotGroup) -> float:
         """Of a group's page, or of its state."""
         tokens = self.page_tokens if group.kind == "recurrent" else group.block_tokens
@@ -80,11 +85,19 @@ class HybridSetup:
 
     def settings(self) -> Settings:
         return {
+            "page_tokens": self.engine_page_tokens,
             "max_num_batched_tokens": self.step_tokens,
             "async_scheduling": self.is_async,
             "hybrid_block_tokens": self.block_tokens,
             "kv_groups": [asdict(group) for group in self.layout.groups],
         }
+
+    def in_tier(self, tier: TierSpec) -> Self:
+        """A store that isn't part of the engine's own tree has one limit for all groups."""
+        if tier.policy.info.hybrid:
+            return self
+        groups = tuple(replace(group, pool_ratio=None) for group in self.layout.groups)
+        return replace(self, layout=replace(self.layout, groups=groups))
 
     def in_pages(self, tier: TierSpec, block_tokens: int) -> TierSpec:
         size_bytes = tier.capacity_blocks * block_tokens * self.token_bytes + tier.spare_bytes

@@ -7,6 +7,7 @@ from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
 from kvtune.engines.vllm import engine as vllm
+from kvtune.engines.vllm.hybrid import knob_args
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
@@ -22,12 +23,18 @@ _CHOICES = (_LRU, f"{_LRU}:watermark=0.9:eviction_ratio=0.1")
 _DRAM_FLAGS = {"watermark": "--eviction-trigger-watermark", "eviction_ratio": "--eviction-ratio"}
 _SSD_KEYS = {"watermark": "trigger_watermark", "eviction_ratio": "eviction_ratio"}
 _MEMORY_SHARE = 0.92  # with this connector, vLLM fixes its cache's size at start-up
+# LMCache's own connector supports the manager, but can't be imported by this version of vLLM.
+_MANAGER_OFF = "The LMCache connector turns vLLM's hybrid KV cache manager off"
 _STAGING_GIB = "20"  # what the server allocates at start-up anyway
 
 
 class Lmcache(Engine):
     title = VERSION
     page_tokens = VLLM_BLOCK_TOKENS
+
+    @classmethod
+    def page_tokens_for(cls, replica: Replica) -> int:
+        return vllm.Vllm.page_tokens_for(replica)
 
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
@@ -37,21 +44,27 @@ class Lmcache(Engine):
         return MemoryRules(_MEMORY_SHARE, single_copy_tiers=lower)
 
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
+        model, has_connector = self.replica.model, len(capacities_blocks) > 1
+        is_whole = has_connector and model.is_hybrid and not model.recurrent
+        hbm = vllm.HBM_POLICY + ":hybrid_manager=False" * is_whole
         return tiers.plan_of(
-            capacities_blocks, {Medium.HBM: vllm.HBM_POLICY, Medium.DRAM: _LRU, Medium.SSD: _LRU}
+            capacities_blocks, {Medium.HBM: hbm, Medium.DRAM: _LRU, Medium.SSD: _LRU}
         )
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
-        choices = _CHOICES if level else ()
-        return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
+        if level == 0:
+            return vllm.tuned_pools(self, plan)
+        return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in _CHOICES))
 
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: [vllm.HBM_POLICY], Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
         refusal = vllm.expert_refusal(self.replica) or tiers.policy_refusal(VERSION, plan, allowed)
-        return refusal or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
+        refusal = refusal or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
+        return refusal or self._hybrid_refusal(plan)
 
     def launch(self, plan: Plan) -> Launch:
         args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
+        args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid)
         if len(plan.tiers) == 1:
             notes.append("HBM alone needs no LMCache server.")
             return Launch(VERSION, args, {}, [], notes, vllm.PROGRAM)
@@ -76,6 +89,25 @@ class Lmcache(Engine):
             *tiers.single_copy_notices(self, "LMCache", lower),
             *(self._watermark_notice(name, by_name[name]) for name in lower),
         ]
+
+    def _hybrid_refusal(self, plan: Plan) -> str | None:
+        model, knobs = self.replica.model, dict(plan.tiers[0].policy.knobs)
+        if len(plan.tiers) == 1 or not model.is_hybrid:
+            return None
+        if model.recurrent:
+            return f"{_MANAGER_OFF}, and {model.name} can't start without it. Use --engine vllm."
+        is_off = not knobs.get("hybrid_manager", True)
+        return None if is_off else f"{_MANAGER_OFF}, so HBM needs hybrid_manager=False."
+
+    def layout_notices(self, plan: Plan) -> list[Notice]:
+        replica = self.replica
+        notice = Notice(
+            "hybrid_manager_off",
+            f"{_MANAGER_OFF}, so all layers of {replica.model.name} keep every token: "
+            f"{replica.capacity_bytes_per_token:,} bytes each, not {replica.kv_bytes_per_token:,}. "
+            "The figures count that. vLLM's own connector keeps it on: compare --engine vllm.",
+        )
+        return [notice] if self.hybrid and len(plan.tiers) > 1 else []
 
     def _server_bytes(self, tier: TierSpec, name: str) -> int:
         return tiers.pooled_bytes(self, tier, name) * self.replica.attention_dp

@@ -1,11 +1,13 @@
 """SGLang with HiCache, whose one eviction policy governs both HBM and DRAM."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
+from kvtune.engines.sglang.hybrid import knob_args, knob_choices
 from kvtune.engines.sglang.memory import default_memory_share
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
@@ -46,7 +48,7 @@ class Sglang(Engine):
     def variants(self, plan: Plan, level: int) -> list[Plan]:
         if plan.names[level] == Medium.SSD:
             return []
-        policy, write = plan.tiers[0].policy, _write_policy(plan)
+        policy, write = _without_knobs(plan.tiers[0].policy), _write_policy(plan)
         settings = [
             (choice, _THROUGH if write == _BACK and choice in _COUNT_HITS else write)
             for choice in _CHOICES
@@ -54,7 +56,10 @@ class Sglang(Engine):
         if level:
             settings += [(policy.text, _THROUGH), (policy.text, _SELECTIVE)]
             settings.append((_LRU if policy.info.name in _COUNT_HITS else policy.text, _BACK))
-        return tiers.accepted_others(self, plan, (_set(plan, *pair) for pair in settings))
+        others = [_set(plan, *pair) for pair in settings]
+        if self.hybrid and not level:
+            others += tiers.with_each_knob(plan, knob_choices(self.hybrid))
+        return tiers.accepted_others(self, plan, others)
 
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: _TREE_POLICIES, Medium.DRAM: _TREE_POLICIES, Medium.SSD: [_FILE]}
@@ -71,6 +76,7 @@ class Sglang(Engine):
         by_name, environment = plan.by_name, {}
         args = _replica_args(self.replica)
         args += _policy_args(plan.tiers[0].policy)
+        args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid) if self.hybrid else []
         notes = flags.replica_notes(self.replica)
         if dram := by_name.get(Medium.DRAM):
             args += ["--enable-hierarchical-cache", "--hicache-size", str(self._rank_gb(dram))]
@@ -135,12 +141,17 @@ def _is_selective(policy: PolicySpec) -> bool:
 
 
 def _set(plan: Plan, policy: str, write: str) -> Plan:
-    plan = plan.with_policy(0, policy)
+    knobs = dict(plan.tiers[0].policy.knobs)
+    plan = plan.changed(0, policy=PolicySpec.parse(policy).with_knobs(knobs))
     if Medium.DRAM not in plan.names:
         return plan
     plan = plan.with_policy(1, f"{policy}:write=selective" if write == _SELECTIVE else policy)
     placement = Placement.EXCLUSIVE if write == _BACK else Placement.WRITE_THROUGH
     return plan.changed(1, placement=placement)
+
+
+def _without_knobs(policy: PolicySpec) -> PolicySpec:
+    return replace(policy, knobs=()).with_knobs({})
 
 
 def _policy_config(policy: PolicySpec) -> dict[str, Any]:

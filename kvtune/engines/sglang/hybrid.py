@@ -43,14 +43,15 @@ def pools_setup(
     return HybridSetup(
         layout=layout,
         page_tokens=page_tokens,
-        token_bytes=replica.kv_bytes_per_token,
+        engine_page_tokens=page_tokens,
+        token_bytes=replica.capacity_bytes_per_token,
         step_tokens=batching.max_num_batched_tokens,
         is_async=batching.async_scheduling,
         points=points,
     )
 
 
-def knob_choices(setup: HybridSetup) -> Iterator[dict[str, float]]:
+def knob_choices(setup: HybridSetup) -> Iterator[Mapping[str, float]]:
     """The single changes worth a trial."""
     kinds = {group.kind for group in setup.sparse_groups}
     if "windowed" in kinds:
@@ -60,8 +61,9 @@ def knob_choices(setup: HybridSetup) -> Iterator[dict[str, float]]:
         yield from ({"checkpoints_level": level} for level in (2, 3))
 
 
-def knob_args(knobs: Mapping[str, Any], page_tokens: int, has_states: bool) -> list[str]:
+def knob_args(knobs: Mapping[str, Any], setup: HybridSetup) -> list[str]:
+    page_tokens = setup.engine_page_tokens
     args = ["--page-size", str(page_tokens)]
-    if has_states and _TRACK_TOKENS % page_tokens:
+    if setup.has_states and _TRACK_TOKENS % page_tokens:
         args += ["--mamba-track-interval", str(lcm(_TRACK_TOKENS, page_tokens))]
     return args + [text for name, value in knobs.items() for text in (_FLAGS[name], str(value))]

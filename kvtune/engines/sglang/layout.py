@@ -1,7 +1,6 @@
 """How SGLang 1.0.1 divides memory between fixed pools: full KV, windows and recurrent states."""
 
 import math
-import re
 from dataclasses import replace
 
 from kvtune.cache.layout import Layout, SlotGroup
@@ -12,8 +11,8 @@ from kvtune.models.replica import Replica
 DEFAULT_SWA_RATIO = 0.8  # --swa-full-tokens-ratio: window tokens per full token
 DEFAULT_MAMBA_RATIO = 0.9  # --mamba-full-memory-ratio: bytes of states per byte of KV
 
-_DELTA_NET_CHUNK_TOKENS = 64  # its prefill kernel can save a state only between these
-_FA3_OR_AITER_GPUS = re.compile(r"g?h\d|mi\d")  # their default back ends: Hopper's and AMD's
+# A prefill kernel can save a state only between its chunks.
+_DELTA_RULE_CHUNK_TOKENS, _MAMBA2_CHUNK_TOKENS = 64, 128
 _GEMMA_3_VOCAB_SIZE = 262_208
 
 
@@ -33,6 +32,11 @@ def pool_layout(
     if not 0 < mamba_ratio < math.inf:
         raise InputError(f"SGLang's state ratio must be a number above 0, not {mamba_ratio:g}.")
     attention = replica.model.attention_groups
+    if any(group.compress_ratio for group in attention):
+        raise InputError(
+            f"SGLang gives {replica.model.name} pools of a kind that kvtune doesn't simulate. "
+            "Use --engine vllm."
+        )
     local = [group for group in attention if group.kind != "full"]
     if len(local) == len(attention) or not _has_window_pool(replica):
         local = []
@@ -65,7 +69,8 @@ def pool_slots(layout: Layout, total_bytes: int) -> tuple[int, ...]:
 
 def _has_window_pool(replica: Replica) -> bool:
     is_gemma_3 = replica.model.vocab_size == _GEMMA_3_VOCAB_SIZE
-    return not (is_gemma_3 and _FA3_OR_AITER_GPUS.match(replica.gpu.name))
+    has_fa3_or_aiter = replica.gpu.architecture == "hopper" or replica.gpu.is_amd
+    return not (is_gemma_3 and has_fa3_or_aiter)
 
 
 def _pages(replica: Replica, groups: list[KvGroup], page_tokens: int) -> SlotGroup:
@@ -75,7 +80,8 @@ def _pages(replica: Replica, groups: list[KvGroup], page_tokens: int) -> SlotGro
 
 
 def _states(replica: Replica, group: KvGroup, page_tokens: int, pool_ratio: float) -> SlotGroup:
-    chunk_tokens = _DELTA_NET_CHUNK_TOKENS
+    is_mamba2 = replica.model.recurrent and replica.model.recurrent.rule == "mamba2"
+    chunk_tokens = _MAMBA2_CHUNK_TOKENS if is_mamba2 else _DELTA_RULE_CHUNK_TOKENS
     grid_tokens = max(chunk_tokens, page_tokens)
     if grid_tokens % min(chunk_tokens, page_tokens):
         raise InputError(

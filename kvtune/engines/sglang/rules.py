@@ -6,7 +6,13 @@ SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
 _HYBRID = "engines.sglang.hybrid:pools_setup"
 
 POLICIES = tuple(
-    PolicyInfo(name, f"engines.sglang.{source}", summary, rules=SGLANG, hybrid=_HYBRID)
+    PolicyInfo(
+        name,
+        f"engines.sglang.{source}",
+        summary,
+        rules=SGLANG,
+        hybrid=_HYBRID * ("file" not in name),
+    )
     for name, source, summary in (
         ("sglang-lru", "policies:SglangLru", "SGLang's default: whole leaves by recency"),
         ("sglang-lfu", "policies:SglangLfu", "SGLang's leaves by hit count"),

@@ -6,6 +6,8 @@ from typing import Any
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Engine
+from kvtune.engines.vllm.hybrid import knob_args, knob_choices
+from kvtune.engines.vllm.layout import slot_layout
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
@@ -38,6 +40,13 @@ class Vllm(Engine):
     page_tokens = VLLM_BLOCK_TOKENS
 
     @classmethod
+    def page_tokens_for(cls, replica: Replica) -> int:
+        """Sparse kernels and context parallelism enlarge the blocks of a dense model too."""
+        if replica.model.is_hybrid:
+            return cls.page_tokens
+        return slot_layout(replica, cls.page_tokens).groups[0].block_tokens
+
+    @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
         """Ranks share a latent through shared memory, which ROCm uses only above an SSD."""
         is_shared = Medium.DRAM in tiers and (Medium.SSD in tiers or not replica.gpu.is_amd)
@@ -50,7 +59,11 @@ class Vllm(Engine):
         )
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
-        choices = _DRAM_CHOICES if plan.names[level] == Medium.DRAM else ()
+        if level == 0:
+            return tuned_pools(self, plan)
+        choices = list(_DRAM_CHOICES) if plan.names[level] == Medium.DRAM else []
+        # The plug-in takes a resume point for a prefix of the next, so it wouldn't do as simulated.
+        choices = [choice for choice in choices if not (self.hybrid and choice == _PLUGIN)]
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
@@ -65,6 +78,7 @@ class Vllm(Engine):
     def launch(self, plan: Plan) -> Launch:
         dram, has_ssd = plan.by_name.get(Medium.DRAM), Medium.SSD in plan.names
         args, notes = replica_args(self.replica), flags.replica_notes(self.replica)
+        args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid)
         environment = {}
         if dram:
             size_bytes = tiers.pooled_bytes(self, dram, Medium.DRAM)
@@ -93,7 +107,7 @@ class Vllm(Engine):
     def _dram_keys(self, dram: TierSpec) -> dict[str, Any]:
         keys: dict[str, Any] = _POLICY_KEYS[dram.policy.info.name] | dict(dram.policy.arguments)
         chunks_per_block = self.block_tokens // VLLM_BLOCK_TOKENS
-        if keys.get("store_threshold", 0) > 1 and chunks_per_block > 1:
+        if keys.get("store_threshold", 0) > 1 and chunks_per_block > 1 and not self.hybrid:
             # The simulated tracker counts the trace's blocks, so the real one needs more entries.
             entries = tiers.policy_settings(dram.policy)["max_tracker_size"]
             keys["max_tracker_size"] = entries * chunks_per_block
@@ -109,6 +123,12 @@ class Vllm(Engine):
             f"{VERSION} deletes nothing from disk, and {format_bytes(size_bytes)} {pace}. It is "
             "simulated as LRU: clean the folder yourself, or use --engine lmcache.",
         )
+
+
+def tuned_pools(engine: Engine, plan: Plan) -> list[Plan]:
+    pool_tokens = plan.tiers[0].capacity_blocks * engine.block_tokens
+    choices = knob_choices(engine.hybrid, pool_tokens) if engine.hybrid else ()
+    return tiers.accepted_others(engine, plan, tiers.with_each_knob(plan, choices))
 
 
 def replica_args(replica: Replica) -> list[str]:

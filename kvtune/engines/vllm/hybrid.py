@@ -9,6 +9,7 @@ from msgspec import Meta
 from kvtune.cache.hybrid.setup import HybridSetup, PointRules
 from kvtune.engines.engine import Batching
 from kvtune.engines.vllm.layout import slot_layout
+from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.errors import InputError
 from kvtune.models.replica import Replica
 
@@ -20,7 +21,8 @@ _FLAGS = {
     "max_num_batched_tokens": "--max-num-batched-tokens",
 }
 _TRIED_INTERVALS_TOKENS = (2048, 8192, 32_768)
-_LEAST_TRIED_STEP_TOKENS = 2048
+_TRIED_STEPS_TOKENS = (2048, 4096)
+_NOTABLE_SHARE = 0.01  # of the pool, that the windows of one step take
 
 
 def slot_pool_setup(
@@ -37,7 +39,8 @@ def slot_pool_setup(
     setup = HybridSetup(
         layout=slot_layout(replica, page_tokens, hybrid_manager=hybrid_manager),
         page_tokens=page_tokens,
-        token_bytes=replica.kv_bytes_per_token,
+        engine_page_tokens=page_tokens,
+        token_bytes=replica.capacity_bytes_per_token,
         step_tokens=max_num_batched_tokens or batching.max_num_batched_tokens,
         is_async=batching.async_scheduling,
         has_slot_pool=True,
@@ -62,23 +65,27 @@ def slot_pool_setup(
     return replace(setup, points=points, match_tokens=unit % block_tokens)
 
 
-def knob_choices(setup: HybridSetup, id_tokens: int) -> Iterator[dict[str, int]]:
-    """The single changes worth a trial. A trace shows no gain from a unit under its own block."""
-    block_tokens, kinds = setup.block_tokens, {group.kind for group in setup.layout.groups}
+def knob_choices(setup: HybridSetup, pool_tokens: int) -> Iterator[dict[str, int]]:
+    """The single changes worth a trial."""
+    block_tokens = setup.block_tokens
     if _has_resume_points(setup):
         blocks = {max(round(tokens / block_tokens), 1) for tokens in _TRIED_INTERVALS_TOKENS}
         for count in (0, *sorted(blocks)):
             yield {"retention_interval": count * block_tokens, "match_unit": 0}
-    units = [unit for unit in _match_units(setup)[:-1] if unit >= min(id_tokens, block_tokens // 8)]
-    for unit in units[:1] or _match_units(setup)[:-1][-1:]:
+    finer = _match_units(setup)[:-1]
+    for unit in sorted({*finer[:1], *finer[-1:]}):
         yield {"retention_interval": 0, "match_unit": unit}
-    if kinds & {"windowed", "chunked"}:
-        for step_tokens in (0, _LEAST_TRIED_STEP_TOKENS):
+    windows = (group for group in setup.layout.groups if group.kind == "windowed")
+    if setup.step_tokens * sum(map(setup.weight, windows)) >= _NOTABLE_SHARE * pool_tokens:
+        smaller = [tokens for tokens in _TRIED_STEPS_TOKENS if tokens < setup.step_tokens]
+        for step_tokens in (0, *smaller):
             yield {"max_num_batched_tokens": step_tokens}
 
 
-def knob_args(knobs: Mapping[str, Any]) -> list[str]:
+def knob_args(knobs: Mapping[str, Any], setup: HybridSetup | None) -> list[str]:
     given = [(flag, knobs.get(name, 0)) for name, flag in _FLAGS.items()]
+    if setup and setup.engine_page_tokens != VLLM_BLOCK_TOKENS:
+        given.append(("--block-size", setup.engine_page_tokens))
     args = [text for flag, value in given if value != 0 for text in (flag, str(value))]
     return args + ["--disable-hybrid-kv-cache-manager"] * (not knobs.get("hybrid_manager", True))
 
@@ -92,5 +99,5 @@ def _match_units(setup: HybridSetup) -> list[int]:
     is_even = all(group.block_tokens == block_tokens for group in groups)
     if {group.kind for group in groups} != {"full", "recurrent"} or not is_even:
         return []
-    pages = range(setup.page_tokens, block_tokens + 1, setup.page_tokens)
+    pages = range(setup.engine_page_tokens, block_tokens + 1, setup.engine_page_tokens)
     return [tokens for tokens in pages if not block_tokens % tokens]

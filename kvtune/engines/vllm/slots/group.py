@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from kvtune.cache.hybrid.marks import Marks
 from kvtune.cache.layout import SlotGroup
-from kvtune.engines.vllm.slots.index import ABSENT
+from kvtune.engines.vllm.slots.index import ABSENT, GROUP_BITS
 from kvtune.engines.vllm.slots.path import Path
 from kvtune.engines.vllm.slots.store import NO_SLOT, Slots
 from kvtune.engines.vllm.slots.tips import Tips
 from kvtune.native.jit import helper, out_of_line
 from kvtune.native.structs import Row, Struct, Table, new_array, new_table
+from kvtune.traces.tree import Int32s
 
 FULL, WINDOWED, CHUNKED, RECURRENT = range(4)
 _KINDS = {"full": FULL, "windowed": WINDOWED, "chunked": CHUNKED, "recurrent": RECURRENT}
@@ -38,6 +39,7 @@ class Group(Struct):
     marks: Marks
     tables: NDArray[np.int32]  # by seat and block
     held: Table  # by seat
+    sources: Int32s  # by seat: the slot that its step copies
     tips: Tips
 
     @classmethod
@@ -46,10 +48,12 @@ class Group(Struct):
     ) -> Self:
         blocks = blocks_for((len(path.pages) + 2) * path.page_tokens, spec.block_tokens) + 1
         tables = new_array(seats * blocks, np.int32).reshape(seats, blocks)
-        held = new_table(seats, first=np.int32, end=np.int32, source=np.int32, tip_tokens=np.int32)
+        held = new_table(seats, first=np.int32, end=np.int32, tip_tokens=np.int32)
         tips = Tips.of(slots.total + 3 if spec.kind == "recurrent" else 0, spec.block_tokens)
         sizes = _KINDS[spec.kind], spec.block_tokens, spec.window_tokens
-        return cls(number, *sizes, slots, path, marks, tables, held, tips)
+        return cls(
+            number, *sizes, slots, path, marks, tables, held, new_array(seats, np.int32), tips
+        )
 
     def floor(self, tokens: int) -> int:
         """The first block that is still needed once `tokens` are computed."""
@@ -73,8 +77,14 @@ class Group(Struct):
     def leading_hit(self, seat: int, limit: int) -> int:
         """In a full group: whole blocks, and then as much of the next as has a key."""
         table, block_tokens, blocks = self.tables[seat], self.block_tokens, 0
+        pages = self.path.pages
+        is_a_page, stride = block_tokens == self.path.page_tokens, block_tokens << GROUP_BITS
         for block in range(limit // block_tokens):
-            table[block] = self.slots.find(self.key((block + 1) * block_tokens))
+            if is_a_page:  # the same key without a division, in the hottest loop of all
+                key = (pages[block] + 1) * stride | self.number
+            else:
+                key = self.key((block + 1) * block_tokens)
+            table[block] = self.slots.keys.find(key)
             if table[block] == NO_SLOT:
                 break
             blocks += 1
@@ -108,8 +118,7 @@ class Group(Struct):
         return idle
 
     def pin_hits(self, seat: int) -> None:
-        for slot in self.tables[seat, self.held[seat].first : self.held[seat].end]:
-            self.slots.pin(slot)
+        self.slots.pin(self.tables[seat, self.held[seat].first : self.held[seat].end])
 
     def must_copy(self, seat: Row, start: int) -> bool:
         """A step can't go on inside a block that others may find."""
@@ -132,12 +141,11 @@ class Group(Struct):
     def copy_source(self, seat: Row, start: int) -> None:
         if self.must_copy(seat, start):
             table, block = self.tables[seat.number], start // self.block_tokens
-            self.held[seat.number].source, table[block] = table[block], self.slots.take()
+            self.sources[seat.number], table[block] = table[block], self.slots.take()
 
     def release_source(self, seat: int) -> None:
-        if self.held[seat].source != NO_SLOT:
-            self.slots.unpin(self.held[seat].source)
-            self.held[seat].source = NO_SLOT
+        self.slots.unpin(self.sources[seat : seat + 1])
+        self.sources[seat] = NO_SLOT
 
     @out_of_line
     def allocate(self, seat: int, stop: int, checkpoint: int) -> None:
@@ -152,9 +160,7 @@ class Group(Struct):
     def release_below(self, seat: int, floor: int) -> None:
         held = self.held[seat]
         floor = min(floor, held.end)
-        for slot in self.tables[seat, held.first : floor][::-1]:
-            if slot != NO_SLOT:
-                self.slots.unpin(slot)
+        self.slots.unpin(self.tables[seat, held.first : floor])
         held.first = max(held.first, floor)
 
     @out_of_line
@@ -178,7 +184,7 @@ class Group(Struct):
 
     def key_block(self, seat: int, block: int, tokens: int) -> None:
         key = self.key(tokens)
-        if key != ABSENT and not self.slots.index.entries[self.tables[seat, block]].key:
+        if key != ABSENT and not self.slots.keys.entries[self.tables[seat, block]].key:
             self.slots.give_key(self.tables[seat, block], key)
             self.held[seat].tip_tokens = tokens
 

@@ -33,9 +33,9 @@ class KeyIndex(Struct):
         return ((key >> self.shift) + group * _GROUP_STRIDE) & (len(self.buckets) - 1)
 
     def find(self, key: int) -> int:
-        entry = self.buckets[self.bucket_of(key)]
-        while entry != ABSENT and self.entries[entry].key != key:
-            entry = self.entries[entry].next
+        entry = self.buckets[np.uint64(self.bucket_of(key))]
+        while entry != ABSENT and self.entries[np.uint32(entry)].key != key:
+            entry = self.entries[np.uint32(entry)].next
         return int(entry)
 
     def add(self, entry: int, key: int) -> None:

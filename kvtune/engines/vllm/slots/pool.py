@@ -171,9 +171,16 @@ class SlotPool(Pool):
 
     def can_admit(self, row: Row, start: int, stop: int, reserved: int, spare_pages: int) -> bool:
         needed = self.slots_to_admit(self.seats[row.seat], stop, reserved)
+        room = self.free_slots() - spare_pages / self.slot_pages
+        hits = 0
+        for number in range(self.groups.length()):
+            held = item_at(self.groups, number).held[row.seat]
+            hits += held.end - held.first
+        if needed + hits <= room:
+            return True  # even if no other request holds any of them
         for number in range(self.groups.length()):
             needed += item_at(self.groups, number).idle_hits(row.seat)
-        return needed <= self.free_slots() - spare_pages / self.slot_pages
+        return needed <= room
 
     def admit(self, row: Row, now: Moment, blocks: int, reserved: int, offered_blocks: int) -> None:
         seat, hierarchy = self.seats[row.seat], self.hierarchy

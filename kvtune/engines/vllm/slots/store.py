@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from kvtune.engines.vllm.slots.index import ABSENT, KeyIndex
+from kvtune.native.jit import out_of_line
 from kvtune.native.structs import Row, Struct, new_array, new_row
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
@@ -18,7 +19,7 @@ class Slots(Struct):
     """Slot s has its key in entry s, and the key of a prefix that ends inside it in `total + s`."""
 
     total: int
-    index: KeyIndex
+    keys: KeyIndex
     pins: Int32s
     idle: Queues
     empty: Pool
@@ -39,11 +40,11 @@ class Slots(Struct):
         return int(self.idle.lengths[_DEMOTED] + self.idle.lengths[_CACHED])
 
     def find(self, key: int) -> int:
-        entry = self.index.find(key)
+        entry = self.keys.find(key)
         return entry - self.total if entry > self.total else entry
 
     def is_keyed(self, slot: int) -> bool:
-        entries = self.index.entries
+        entries = self.keys.entries
         return bool(entries[slot].key != ABSENT or entries[self.total + slot].key != ABSENT)
 
     def take(self) -> int:
@@ -53,36 +54,61 @@ class Slots(Struct):
         else:
             slot = self.idle.oldest(_DEMOTED if self.idle.lengths[_DEMOTED] else _CACHED)
             self.idle.unlink(slot)
-            self.index.remove(slot)
-            self.index.remove(self.total + slot)
+            self.keys.remove(slot)
+            self.keys.remove(self.total + slot)
             self.counts.evicted += 1
         self.pins[slot] = 1
         self.counts.pinned += 1
         return slot
 
     def give_key(self, slot: int, key: int) -> None:
-        self.index.remove(self.total + slot)  # a whole block's key replaces that of its part
-        self.index.add(slot, key)
+        self.keys.remove(self.total + slot)  # a whole block's key replaces that of its part
+        self.keys.add(slot, key)
         self.counts.keyed += 1
 
     def give_partial_key(self, slot: int, key: int) -> None:
-        self.index.remove(self.total + slot)
-        self.index.add(self.total + slot, key)
+        self.keys.remove(self.total + slot)
+        self.keys.add(self.total + slot, key)
 
-    def pin(self, slot: int) -> None:
-        if not self.pins[slot]:
-            self.idle.unlink(slot)
-            self.counts.pinned += 1
-        self.pins[slot] += 1
+    def pin(self, slots: Int32s) -> None:
+        """Slots that were released together still stand together, and leave their queue as one."""
+        links, newest, oldest, count = self.idle.links, NO_SLOT, NO_SLOT, 0
+        for slot in slots:
+            self.pins[np.uint32(slot)] += 1  # unsigned, to skip the test for a negative index
+            if self.pins[np.uint32(slot)] == 1:
+                if count and links[np.uint32(oldest)].older != slot:
+                    self.unlink(oldest, newest, count)
+                    count = 0
+                newest, oldest, count = newest if count else slot, slot, count + 1
+        if count:
+            self.unlink(oldest, newest, count)
 
-    def unpin(self, slot: int) -> None:
-        self.pins[slot] -= 1
-        if not self.pins[slot]:
-            self.counts.pinned -= 1
-            if self.is_keyed(slot):
-                self.idle.push(_CACHED, slot)
+    def unlink(self, oldest: int, newest: int, count: int) -> None:
+        first, last = self.idle.links[oldest], self.idle.links[newest]
+        self.idle.links[first.older].newer = last.newer
+        self.idle.links[last.newer].older = first.older
+        self.idle.lengths[first.queue] -= count
+        self.counts.pinned += count
+
+    @out_of_line
+    def unpin(self, slots: Int32s) -> None:
+        """From the last to the first, so that a prompt's tail is evicted before its head."""
+        links, end = self.idle.links, -1 - _CACHED
+        newest, cached = links[end].older, 0
+        for slot in slots[::-1]:
+            index = np.uint32(slot)
+            self.pins[index] -= slot != NO_SLOT
+            if slot == NO_SLOT or self.pins[index]:
+                continue
+            if self.is_keyed(index):
+                links[index].older, links[index].queue, links[newest].newer = newest, _CACHED, slot
+                newest, cached = slot, cached + 1
             else:
                 self.empty.give_back(slot - 1)
+                self.counts.pinned -= 1
+        links[end].older, links[newest].newer = newest, end
+        self.idle.lengths[_CACHED] += cached
+        self.counts.pinned -= cached
 
     def demote(self, key: int) -> None:
         slot = self.find(key)

@@ -16,7 +16,7 @@ _FRESH, _USED = -1, -2
 class Tips(Struct):
     """One recurrent group's table from a state's key to _FRESH, _USED or its parent's key."""
 
-    index: KeyIndex
+    keys: KeyIndex
     values: Int64s
     numbers: Pool
     size: Row
@@ -40,15 +40,15 @@ class Tips(Struct):
             if parent != _FRESH and self.pop(parent) not in (ABSENT, _FRESH):
                 slots.demote(parent)
         if self.size.entries > slots.total + 1:
-            for row in self.index.entries:
+            for row in self.keys.entries:
                 if row.key != ABSENT and slots.find(row.key) == NO_SLOT:
                     self.pop(row.key)
 
     def pop(self, key: int) -> int:
-        entry = self.index.find(key)
+        entry = self.keys.find(key)
         if entry == ABSENT:
             return ABSENT
-        self.index.remove(entry)
+        self.keys.remove(entry)
         self.numbers.give_back(entry - 1)
         self.size.entries -= 1
         return int(self.values[entry])
@@ -56,6 +56,6 @@ class Tips(Struct):
     def put(self, key: int, value: int) -> None:
         self.pop(key)
         entry = self.numbers.take() + 1
-        self.index.add(entry, key)
+        self.keys.add(entry, key)
         self.values[entry] = value
         self.size.entries += 1

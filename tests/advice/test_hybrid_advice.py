@@ -1,0 +1,137 @@
+"""What `recommend`, `simulate` and `analyze` say of hybrid models."""
+
+import json
+
+import pytest
+
+from tests.support.shared_data import GOLDEN
+
+AGENT = GOLDEN / "generated_agent.jsonl.gz"
+QWEN = "--model qwen3-next-80b-a3b --tp 2 --gpu h200"
+
+
+def codes(document):
+    return [warning["code"] for warning in document["warnings"]]
+
+
+def written(path, prompts, block_tokens=64):
+    rows = (
+        {
+            "timestamp": 1000 * second,
+            "input_length": block_tokens * len(ids),
+            "output_length": 1,
+            "hash_ids": ids,
+        }
+        for second, ids in enumerate(prompts)
+    )
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_a_shared_prefix_under_a_block_gets_no_hits_and_the_report_says_why(kvtune):
+    trace = GOLDEN / "prefix-under-a-block.jsonl.gz"
+    done = kvtune("recommend", trace, QWEN, "--min-hit-ratio 0.5 --json")
+    assert done.code == 1
+    assert done.document["recommended"]["token_hit_ratio"] == 0
+    assert "holds 576 tokens" in done.err
+    assert "at most 480" in done.err
+
+
+@pytest.mark.parametrize(
+    ("gpu", "token_bytes"), [("b200", 81_920 + 0.8 * 425_984), ("h100", 507_904)]
+)
+def test_sglangs_dram_holds_its_window_pool_too(kvtune, gpu, token_bytes):
+    """Of Gemma's 62 layers, at 8,192 bytes each, 52 have windows. Hopper gets no pool for them."""
+    options = f"--model gemma-3-27b --gpu {gpu} --hbm 8GiB --dram 100GB --engine sglang --json"
+    advice = kvtune("recommend", GOLDEN / "window-host-pool.jsonl.gz", options).document
+    dram = advice["default"]["tiers"][1]
+    tokens = dram["capacity_blocks"] * advice["trace"]["block_tokens"]
+    assert tokens == pytest.approx(100e9 / token_bytes, rel=0.003)
+    assert dram["capacity_bytes"] == pytest.approx(100e9, rel=0.003)
+
+
+def test_a_retention_interval_is_recommended_where_prompts_fork_deep(kvtune, tmp_path):
+    """Each document is asked about twice, so its junction comes too late."""
+    prompts = [
+        [1000 * document + page + (page >= 200) * 500 * question for page in range(220)]
+        for document in range(60)
+        for question in (0, 1)
+    ]
+    trace, plan = written(tmp_path / "t.jsonl", prompts), tmp_path / "plan.json"
+    done = kvtune("recommend", trace, "--block-size 64 --model gpt-oss-120b --tp 2 --json")
+    advice = done.document
+    assert advice["default"]["token_hit_ratio"] == 0
+    assert advice["recommended"]["token_hit_ratio"] == pytest.approx(6 * 2048 / (2 * 220 * 64))
+    assert advice["engine_args"][-2:] == ["--prefix-cache-retention-interval", "2048"]
+
+    plan.write_text(done.out)
+    (planned,) = kvtune("simulate", trace, "--json --plan", plan).document["results"]
+    assert planned["token_hit_ratio"] == advice["recommended"]["token_hit_ratio"]
+    assert planned["ttft_p99_s"] == advice["recommended"]["ttft_p99_s"]
+    undone = kvtune("simulate", trace, "--json --retention-interval 0 --plan", plan).document
+    assert undone["results"][0]["token_hit_ratio"] == 0
+
+
+def test_sglangs_window_pool_is_shrunk_where_it_is_wasted(kvtune, tmp_path):
+    """At 0.8, 30 prompts of 100 pages need 5,400 pages' worth. Their windows take only 90."""
+    prompts = [[1000 * user + page for page in range(100)] for _ in range(6) for user in range(30)]
+    size_bytes = 4000 * 64 * 36_864
+    options = f"--block-size 64 --model gpt-oss-120b --tp 2 --hbm {size_bytes}B --engine sglang"
+    done = kvtune("recommend", written(tmp_path / "t.jsonl", prompts), options, "--json")
+    args = done.document["engine_args"]
+    assert done.document["default"]["token_hit_ratio"] < 0.05
+    assert done.document["recommended"]["token_hit_ratio"] > 0.8
+    assert float(args[args.index("--swa-full-tokens-ratio") + 1]) < 0.33
+    assert args[args.index("--page-size") + 1] == "64"
+
+
+def test_lmcache_turns_the_hybrid_manager_off(kvtune):
+    options = "--model gemma-3-27b --tp 2 --dram 200GiB --json --engine"
+    own, lmcache = (kvtune("simulate", AGENT, options, e).document for e in ("vllm", "lmcache"))
+    assert lmcache["results"][0]["token_hit_ratio"] < own["results"][0]["token_hit_ratio"] - 0.1
+    assert "hybrid_manager_off" in codes(lmcache)
+    assert "hybrid_manager_off" not in codes(own)
+
+    refused = kvtune("simulate", AGENT, QWEN, "--dram 200GiB --engine lmcache")
+    assert refused.code == 2
+    assert "can't start without it. Use --engine vllm" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("model", "pages"),
+    [("--model llama-3.1-8b", 2999 * 64 // 512), (QWEN, 3000)],  # a slot takes a page of 576
+)
+def test_the_pool_that_vllm_reports_replaces_the_estimate(kvtune, model, pages):
+    report = kvtune("simulate", AGENT, model, "--num-gpu-blocks 3000 --json").document
+    assert report["settings"]["hbm_pages"] == pages
+    assert "hbm_estimated" not in codes(report)
+
+
+def test_analyze_pays_for_resume_points(kvtune, tmp_path):
+    """Ten prompts of a block and a token. Each takes a slot and three states, of 14,155,776 B."""
+    prompts = [[100 * user + page for page in range(10)] for _ in range(3) for user in range(10)]
+    trace = written(tmp_path / "t.jsonl", prompts)
+    options = "--block-size 64 --model qwen3-next-80b-a3b --tp 2 --json"
+    report = kvtune("analyze", trace, options).document
+    assert report["unlimited"]["hit_tokens"] == 20 * 576
+    slots = report["capacity_needed"][-1]["for_hits"]["capacity_bytes"] / 14_155_776
+    assert 40 <= slots <= 44
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("--model llama-3.1-8b --retention-interval 512", "only with a --model that has windowed"),
+        ("--model qwen3-next-80b-a3b --retention-interval 1000", "multiple of the 576"),
+        ("--model qwen3-next-80b-a3b --retention-interval often", "retention_interval can't be"),
+        ("--model qwen3-next-80b-a3b --match-unit 128", "Choose from: 64, 192, 576"),
+        ("--model qwen3-next-80b-a3b --no-hybrid-manager", "can't start"),
+        ("--model gpt-oss-120b --match-unit 64", "Leave it out"),
+        ("--model gpt-oss-120b --swa-ratio 0.5", "a setting of sglang-lru"),
+        ("--model llama-4-scout --retention-interval 512", "refuses a retention interval"),
+    ],
+)
+def test_a_setting_that_the_engine_would_refuse_is_an_error(kvtune, options, remedy):
+    done = kvtune("replay", AGENT, "--policy vllm-lru --capacity 20GiB", options)
+    assert done.code == 2
+    assert remedy in done.err
