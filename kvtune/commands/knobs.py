@@ -18,7 +18,7 @@ class KnobOptions(Options, section="Hybrid models"):
         number_as_text=True,
     )
     match_unit: int | None = option(
-        "TOKENS", "At which vLLM's hits can end.", usual="a block", at_least=1, at_most=2**30
+        "TOKENS", "At which vLLM's hits can end.", usual="0, a block", at_least=0, at_most=2**30
     )
     hybrid_manager: bool | None = switch("Without it, vLLM keeps all layers whole.", usual="on")
     swa_ratio: float | None = share("SGLang's window tokens per full token.", usual=0.8, above=0)

@@ -73,7 +73,11 @@ class Deployment:
         if fp8_bytes >= now_bytes:
             return None
         plan = self.plan.resized(lambda blocks: blocks * now_bytes // fp8_bytes)
-        return replace(self, cost=replace(self.cost, replica=replica), plan=plan)
+        changed = replace(self, cost=replace(self.cost, replica=replica), plan=plan)
+        if replica.model.recurrent:  # its block grows, and what was tuned to that is void
+            untuned = plan.tiers[0].policy.with_knobs({"retention_interval": 0, "match_unit": 0})
+            return replace(changed, plan=plan.changed(0, policy=untuned))
+        return changed
 
     def settings(self) -> Settings:
         """All but the tiers."""

@@ -36,6 +36,11 @@ def test_a_shared_prefix_under_a_block_gets_no_hits_and_the_report_says_why(kvtu
     assert "holds 576 tokens" in done.err
     assert "at most 480" in done.err
 
+    # Each prompt has 520 tokens, so with this unit it leaves a state at 384, in the shared part.
+    assert "--match-unit 192" in done.err
+    (tuned,) = kvtune("simulate", trace, QWEN, "--match-unit 192 --json").document["results"]
+    assert tuned["hit_tokens"] == 63 * 384
+
 
 @pytest.mark.parametrize(
     ("gpu", "token_bytes"), [("b200", 81_920 + 0.8 * 425_984), ("h100", 507_904)]

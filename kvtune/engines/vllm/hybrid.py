@@ -54,7 +54,7 @@ def slot_pool_setup(
             f"a retention interval of {interval:,} tokens isn't a multiple of the {block_tokens:,} "
             f"in a block of {name}. Give one that is, 0 or None."
         )
-    if unit and unit not in (units := _match_units(setup)):
+    if unit and unit not in (units := match_units(setup)):
         choices = f"Choose from: {', '.join(map(str, units))}." if units else "Leave it out."
         raise InputError(f"{name} can't match prefixes in units of {unit:,} tokens. {choices}")
     if 0 < unit < block_tokens and interval != 0:
@@ -72,8 +72,7 @@ def knob_choices(setup: HybridSetup, pool_tokens: int) -> Iterator[dict[str, int
         blocks = {max(round(tokens / block_tokens), 1) for tokens in _TRIED_INTERVALS_TOKENS}
         for count in (0, *sorted(blocks)):
             yield {"retention_interval": count * block_tokens, "match_unit": 0}
-    finer = _match_units(setup)[:-1]
-    for unit in sorted({*finer[:1], *finer[-1:]}):
+    for unit in match_units(setup)[:-1][:1]:  # the finest, which resumes nearest a prompt's end
         yield {"retention_interval": 0, "match_unit": unit}
     windows = (group for group in setup.layout.groups if group.kind == "windowed")
     if setup.step_tokens * sum(map(setup.weight, windows)) >= _NOTABLE_SHARE * pool_tokens:
@@ -94,7 +93,7 @@ def _has_resume_points(setup: HybridSetup) -> bool:
     return any(group.kind in ("windowed", "recurrent") for group in setup.layout.groups)
 
 
-def _match_units(setup: HybridSetup) -> list[int]:
+def match_units(setup: HybridSetup) -> list[int]:
     groups, block_tokens = setup.layout.groups, setup.block_tokens
     is_even = all(group.block_tokens == block_tokens for group in groups)
     if {group.kind for group in groups} != {"full", "recurrent"} or not is_even:
