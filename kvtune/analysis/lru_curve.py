@@ -34,6 +34,9 @@ class Curve(ABC):
     def at_each(self, capacities_blocks: Iterable[int]) -> list[CacheResult]:
         return [self.at(blocks) for blocks in capacities_blocks]
 
+    def look_near(self, capacity_blocks: int) -> None:  # noqa: B027
+        """Prepare for questions about this size and those next to it."""
+
     def capacity_for(self, measure: Callable[[int], float], target: float) -> int | None:
         """Return the fewest blocks at which `hit_blocks` or `saved_cost` reaches `target`."""
         capacity = bisect_left(range(self.saturation_blocks + 1), target, key=measure)

@@ -13,7 +13,7 @@ def lru_blocks_for(
 ) -> int | None:
     """Return `capacity_blocks` on a tie, else the least that is enough, if any is."""
     same_size = min(capacity_blocks, curve.saturation_blocks)
-    curve.at_each([same_size])
+    curve.look_near(same_size)
     if math.isclose(measure(same_size), target, rel_tol=_ROUNDING):
         return capacity_blocks
     return curve.capacity_for(measure, target * (1 - _ROUNDING))

@@ -17,7 +17,7 @@ from kvtune.sim.serving import Serving
 from kvtune.sim.sweep import Sweeper
 
 _UNLIMITED_BLOCKS = 2**36
-_PRECISION = 1.02  # of a size that is searched for
+_PRECISION = 1.03  # of a size that is searched for
 _FIRST_STEP = 8  # a factor
 
 
@@ -72,8 +72,12 @@ class ReplayedCurve(Curve):
         self._known |= zip(new, map(self._totals, self._outcomes(new)), strict=True)
         return super().at_each(wanted)
 
+    def look_near(self, capacity_blocks: int) -> None:
+        smaller, larger = capacity_blocks / _PRECISION, capacity_blocks * _PRECISION
+        self.at_each([math.ceil(smaller), capacity_blocks, math.floor(larger)])
+
     def capacity_for(self, measure: Callable[[int], float], target: float) -> int | None:
-        """To within 2%."""
+        """To within 3%."""
         while True:
             sizes = sorted(self._known)
             index = next((i for i, size in enumerate(sizes) if measure(size) >= target), None)
