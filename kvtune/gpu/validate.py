@@ -60,7 +60,7 @@ def validate(
     device = open_device(options.device, replica.kv_dtype)
     hit_rule, min_gain = HitRule(advice.settings["hit_rule"]), advice.settings["min_gain"]
     plans = _arms(advice)
-    screen = Screen(trace, replica, hit_rule)
+    screen = Screen(trace, deployment.serving, hit_rule)
     trials = Trials(screen, replace(deployment, cost=cost, replicas=1), Sweeper())
     trials.run(plans.values())
     plan_s, other_s = (trials[plan].prefill_s for plan in plans.values())
