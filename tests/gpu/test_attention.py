@@ -37,6 +37,8 @@ class Batch:
     dtype: torch.dtype = torch.float16
     kv_dtype: torch.dtype | None = None
     q_scale: float = 1.0
+    is_chunked: bool = False
+    latent_values: int | None = None
 
     def __post_init__(self):
         torch.manual_seed(0)
@@ -51,13 +53,20 @@ class Batch:
         free = torch.randperm(self.table.numel()).tolist()
         pool = torch.full((len(free), 3, self.page_tokens, *token), torch.nan)
         for row, (cached, new), kv in zip(self.table, self.lengths, self.dense, strict=True):
-            oldest = max(cached + 1 - self.window, 0) if self.window else 0
+            oldest = self.oldest(cached)
             for index in range(oldest // self.page_tokens, -(-(cached + new) // self.page_tokens)):
                 row[index], first = free.pop(), index * self.page_tokens
                 kept = kv[:, max(first, oldest) : first + self.page_tokens]
                 slot = max(oldest - first, 0)
                 pool[row[index], 1:, slot : slot + kept.shape[1]] = kept
         _, self.k, self.v = pool.to(DEVICE, kv_dtype).unbind(1)
+        if self.latent_values:
+            self.v = self.k[..., : self.latent_values]
+
+    def oldest(self, position):
+        if self.is_chunked:
+            return position // self.window * self.window
+        return max(position + 1 - self.window, 0) if self.window else 0
 
     def prefill(self, back_end):
         return back_end.paged_prefill(
@@ -65,6 +74,7 @@ class Batch:
             *(int32(self.starts), int32(self.contexts)),
             max_query_tokens=max(new for _, new in self.lengths),
             window_tokens=self.window,
+            is_chunked=self.is_chunked,
         )
 
     def decode(self, back_end):
@@ -72,14 +82,16 @@ class Batch:
             *(self.q, self.k, self.v, self.table.to(DEVICE), int32(self.contexts)),
             max_context_tokens=max(self.contexts),
             window_tokens=self.window,
+            is_chunked=self.is_chunked,
         )
 
     def reference(self):
         q, rows = self.q.cpu().double().numpy(), []
         for (cached, new), kv in zip(self.lengths, self.dense, strict=True):
             k, v = np.repeat(kv.double().numpy(), self.heads[0] // self.heads[1], axis=2)
+            v = k[..., : self.latent_values] if self.latent_values else v
             for stop in range(cached + 1, cached + new + 1):
-                seen = slice(max(stop - self.window, 0) if self.window else 0, stop)
+                seen = slice(self.oldest(stop - 1), stop)
                 scores = np.einsum("hd,thd->ht", q[len(rows)], k[seen]) / self.head_size**0.5
                 weights = np.exp(scores - scores.max(1, keepdims=True))
                 rows.append(np.einsum("ht,thd->hd", weights, v[seen]) / weights.sum(1)[:, None])
@@ -87,8 +99,8 @@ class Batch:
 
     def error(self, output):
         """The worst relative error of any one token's head."""
-        assert (output.shape, output.dtype) == (self.q.shape, self.dtype)
         expected = self.reference()
+        assert (output.shape, output.dtype) == (expected.shape, self.dtype)
         difference = output.cpu().double().numpy() - expected
         return (np.linalg.norm(difference, axis=2) / np.linalg.norm(expected, axis=2)).max()
 
@@ -109,6 +121,8 @@ VARIANTS = [
     pytest.param({"window": 37, "heads": (7, 1)}, id="window-37"),
     pytest.param({"window": 128, "page_tokens": 128}, id="window-of-a-page"),
     pytest.param({"window": 530, "kv_dtype": FP8}, id="window-530-fp8"),
+    pytest.param({"window": 37, "is_chunked": True}, id="chunk-37"),
+    pytest.param({"window": 300, "is_chunked": True, "page_tokens": 64}, id="chunk-300"),
     *(
         pytest.param({"dtype": torch.bfloat16, **more}, id=f"bf16-{name}", marks=needs_gpu)
         for name, more in {"128": {"head_size": 128}, "fp8": {"kv_dtype": FP8}}.items()
@@ -127,6 +141,23 @@ def test_prefill_matches_float64(back_end, variant):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_decode_matches_float64(back_end, variant):
     batch = Batch([(cached, 1) for cached in (0, 16, 127, 300, 800)], **variant)
+    assert batch.error(batch.decode(back_end)) < TOLERANCE[batch.dtype]
+
+
+@both
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"head_size": 576, "heads": (3, 1)},
+        {"head_size": 576, "heads": (20, 1), "page_tokens": 64, "kv_dtype": FP8},
+        {"head_size": 512, "heads": (2, 1), "window": 37},
+    ],
+    ids=["576", "576-fp8-two-tiles-of-heads", "512-window"],
+)
+def test_latent_attention_matches_float64(back_end, variant):
+    batch = Batch([(0, 1), (0, 9), (40, 0), (93, 7)], latent_values=512, **variant)
+    assert batch.error(batch.prefill(back_end)) < TOLERANCE[batch.dtype]
+    batch = Batch([(0, 1), (520, 1)], latent_values=512, **variant)
     assert batch.error(batch.decode(back_end)) < TOLERANCE[batch.dtype]
 
 
@@ -180,6 +211,7 @@ def test_splits_fill_the_card_once(streams, tokens, splits):
     ("variant", "message"),
     [
         ({"head_size": 96}, "size 64, 128, 256, not 96"),
+        ({"head_size": 96, "latent_values": 64}, "latents of 576 .* not 96 with 64"),
         ({"page_tokens": 8}, "at least 16 tokens, not 8"),
         ({"dtype": torch.float32}, "not torch.float32"),
         ({"kv_dtype": torch.float8_e5m2}, "float8_e5m2"),

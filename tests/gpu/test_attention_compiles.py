@@ -31,6 +31,8 @@ VARIANTS = [
     ("h100", 64, 7, 24, FP16, FP16, 128),
     ("h100", 256, 1, 64, BF16, BF16, 1024),
     ("l40s", 256, 2, 16, BF16, BF16, None),
+    ("h100", 576, 16, 64, BF16, BF16, None),
+    ("l40s", 576, 128, 64, BF16, BF16, 2048),
 ]
 
 
@@ -58,7 +60,7 @@ def test_every_variant_builds_into_a_kernel_that_fits(builds):
         prefill, decode, _ = variant
         assert prefill["has_async_copies"], prefill
         assert decode["has_async_copies"], decode
-        assert prefill["has_wgmma"] == (card is tiles.H100)
+        assert prefill["has_wgmma"] == (card is tiles.H100 and head_size < 512)
         chosen = tiles.decode_tiles(card, head_size)
         resident = chosen.programs_per_multiprocessor
         assert resident * decode["shared_bytes"] <= card.shared_bytes
@@ -93,6 +95,7 @@ def compile_variant(card_name, head_size, group, page_tokens, dtype, kv_dtype, w
         patch.setattr(JITFunction, "__getitem__", compile_only)
         patch.setattr(kernels, "card_of", lambda _: card)
         k, v = torch.empty(4, 2, page_tokens, 8, head_size, dtype=kv_dtype).unbind(1)
+        v = k[..., :512] if head_size >= 512 else v
         for batch, pages in ((1, 1), (3, 37), (16, 1024)):
             q = torch.empty(batch, 8 * group, head_size, dtype=dtype)
             table = torch.empty(batch + 1, pages, dtype=torch.int32)[1:]

@@ -22,10 +22,15 @@ def paged_prefill(
     *,
     max_query_tokens: int,
     window_tokens: int | None = None,
+    is_chunked: bool = False,
 ) -> Tensor:
-    """Attend causally from each sequence's last tokens, whose K and V are already in the pages."""
+    """Attend causally from each sequence's last tokens, whose K and V are already in the pages.
+
+    If `is_chunked`, a token sees back to the last multiple of `window_tokens`. For a latent,
+    `v_pages` is `k_pages[..., :size]`.
+    """
     check_shapes(q, k_pages, v_pages, block_table, context_tokens, query_starts, window_tokens)
-    output = q.new_empty(q.shape)
+    output = q.new_empty((*q.shape[:2], v_pages.shape[3]))
     spans = pairwise(query_starts.tolist())
     for (start, stop), pages, context in zip(
         spans, block_table, context_tokens.tolist(), strict=True
@@ -38,9 +43,13 @@ def paged_prefill(
             )
         if new_tokens:
             window = window_tokens or context
-            visible = torch.arange(max(context - new_tokens - window + 1, 0), context)
+            at = torch.arange(context - new_tokens, context)
+            oldest = at - at % window if is_chunked else (at - window + 1).clamp(min=0)
+            visible = torch.arange(int(oldest[0]), context)
             slots = pages[visible // k_pages.shape[1]].long(), visible % k_pages.shape[1]
-            output[start:stop] = _attend(q[start:stop], k_pages[slots], v_pages[slots], window)
+            output[start:stop] = _attend(
+                q[start:stop], k_pages[slots], v_pages[slots], oldest - oldest[0]
+            )
     return output
 
 
@@ -53,6 +62,7 @@ def paged_decode(
     *,
     max_context_tokens: int,
     window_tokens: int | None = None,
+    is_chunked: bool = False,
 ) -> Tensor:
     """Attend from each sequence's last token. `max_context_tokens` matters only to the kernel."""
     one_each = torch.arange(len(q) + 1, dtype=torch.int32)
@@ -65,11 +75,12 @@ def paged_decode(
         context_tokens,
         max_query_tokens=1,
         window_tokens=window_tokens,
+        is_chunked=is_chunked,
     )
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, window_tokens: int) -> Tensor:
-    """Dense attention in fp32, where the last query stands at the last key."""
+def _attend(q: Tensor, k: Tensor, v: Tensor, oldest: Tensor) -> Tensor:
+    """Dense attention in fp32, with the last query at the last key. `oldest` is by query."""
     new_tokens, heads, _ = q.shape
     cached_tokens = len(k) - new_tokens
     queries = q.float().unflatten(1, (k.shape[1], -1)).permute(1, 2, 0, 3)
@@ -78,12 +89,12 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, window_tokens: int) -> Tensor:
     )
     chunk_tokens = max(_MAX_SCORES // (heads * len(k)), 1)
     positions = torch.arange(len(k), device=q.device)
-    output = torch.empty_like(queries)
+    output = queries.new_empty((*queries.shape[:3], v.shape[2]))
     for start in range(0, new_tokens, chunk_tokens):
         chunk = slice(start, start + chunk_tokens)
-        seen = slice(max(cached_tokens + start - window_tokens + 1, 0), cached_tokens + chunk.stop)
+        seen = slice(int(oldest[start]), cached_tokens + chunk.stop)
         at = positions[cached_tokens:][chunk, None]
-        mask = (positions[seen] <= at) & (positions[seen] > at - window_tokens)
+        mask = (positions[seen] <= at) & (positions[seen] >= oldest[chunk, None].to(q.device))
         output[:, :, chunk] = scaled_dot_product_attention(
             queries[:, :, chunk], keys[:, :, seen], values[:, :, seen], attn_mask=mask
         )

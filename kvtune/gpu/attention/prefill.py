@@ -5,7 +5,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kvtune.gpu.attention.softmax import attend_range, empty_state, score_scale
+from kvtune.gpu.attention.shapes import is_latent
+from kvtune.gpu.attention.softmax import (
+    attend_range,
+    empty_state,
+    load_queries,
+    oldest_key,
+    score_scale,
+)
 from kvtune.gpu.attention.tiles import PrefillTiles
 
 
@@ -19,15 +26,18 @@ def launch_prefill(
     context_tokens: Tensor,
     max_query_tokens: int,
     window_tokens: int | None,
+    is_chunked: bool = False,
 ) -> Tensor:
     _, page_tokens, kv_heads, head_size = k_pages.shape
     group = q.shape[1] // kv_heads
-    output = q.new_empty(q.shape)
+    value_size, latent_size = v_pages.shape[3], head_size * is_latent(k_pages, v_pages)
+    output = q.new_empty((*q.shape[:2], value_size))
     grid = kv_heads * triton.cdiv(max_query_tokens * group, tiles.query_rows), len(context_tokens)
     _prefill[grid](
         output, q, k_pages, v_pages, block_table, query_starts, context_tokens,
         block_table.stride(0), window_tokens or 0, *q.stride()[:2], *k_pages.stride()[:3],
-        score_scale(head_size), kv_heads, group, head_size, page_tokens, window_tokens is not None,
+        score_scale(head_size), kv_heads, group, head_size, value_size, latent_size, page_tokens,
+        window_tokens is not None, is_chunked,
         tiles.query_rows, tiles.key_tokens, num_warps=tiles.warps, num_stages=tiles.stages,
     )  # fmt: skip
     return output
@@ -42,7 +52,8 @@ def _prefill(
     q_token_stride: int, q_head_stride: int,
     page_stride: tl.constexpr, slot_stride: tl.constexpr, kv_head_stride: tl.constexpr,
     scale: tl.constexpr, kv_heads: tl.constexpr, group: tl.constexpr, head_size: tl.constexpr,
-    page_tokens: tl.constexpr, has_window: tl.constexpr,
+    value_size: tl.constexpr, latent_size: tl.constexpr, page_tokens: tl.constexpr,
+    has_window: tl.constexpr, is_chunked: tl.constexpr,
     query_rows: tl.constexpr, key_tokens: tl.constexpr,
 ) -> None:  # fmt: skip
     """A row is a (token, query head) pair, so the heads of a group share each tile of K and V."""
@@ -57,32 +68,40 @@ def _prefill(
     rows = tile * query_rows + tl.arange(0, query_rows)[:, None]
     row_tokens = tl.minimum(rows // group, new_tokens - 1)  # spare rows repeat the last token
     q_tokens, heads = (first_query + row_tokens).to(tl.int64), kv_head * group + rows % group
-    dims = tl.arange(0, head_size)[None, :]
-    queries = tl.load(q + q_tokens * q_token_stride + heads * q_head_stride + dims)
+    q_rows, exists = (
+        q + q_tokens * q_token_stride + heads * q_head_stride,
+        rows < new_tokens * group,
+    )
+    queries = load_queries(q_rows, exists, head_size, value_size)
 
     row_stops = cached_tokens + row_tokens + 1
     all_stop = cached_tokens + tile * query_rows // group + 1
     any_stop = cached_tokens + tl.minimum(tl.cdiv((tile + 1) * query_rows, group), new_tokens)
-    any_start = tl.maximum(all_stop - window_tokens, 0) if has_window else 0
-    visible = any_start, any_stop, row_stops - window_tokens if has_window else 0, row_stops
+    any_start = oldest_key(all_stop, window_tokens, is_chunked) if has_window else 0
+    row_starts = oldest_key(row_stops, window_tokens, is_chunked) if has_window else 0
+    visible = any_start, any_stop, row_starts, row_stops
     head_offset, table_row = kv_head * kv_head_stride, table + sequence.to(tl.int64) * table_stride
     source = k_pages + head_offset, v_pages + head_offset, table_row, page_stride, slot_stride
 
-    state = empty_state(query_rows, head_size)
+    state = empty_state(query_rows, value_size)
     body_start = 0
     if has_window:
-        body_start = tl.cdiv(tl.maximum(any_stop - window_tokens, 0), key_tokens) * key_tokens
+        body_start = (
+            tl.cdiv(oldest_key(any_stop, window_tokens, is_chunked), key_tokens) * key_tokens
+        )
         state = attend_range(
             state, queries, source, visible, any_start // key_tokens * key_tokens, body_start,
-            scale, page_tokens, key_tokens, True,
+            scale, page_tokens, key_tokens, latent_size, True,
         )  # fmt: skip
     body_stop = tl.maximum(all_stop // key_tokens * key_tokens, body_start)
     state = attend_range(
         state, queries, source, visible, body_start, body_stop,
-        scale, page_tokens, key_tokens, False,
+        scale, page_tokens, key_tokens, latent_size, False,
     )  # fmt: skip
     weighted, _, total = attend_range(
-        state, queries, source, visible, body_stop, any_stop, scale, page_tokens, key_tokens, True
-    )
-    targets = output + (q_tokens * (kv_heads * group) + heads) * head_size + dims
-    tl.store(targets, weighted * (1 / total)[:, None], mask=rows < new_tokens * group)
+        state, queries, source, visible, body_stop, any_stop,
+        scale, page_tokens, key_tokens, latent_size, True,
+    )  # fmt: skip
+    dims = tl.arange(0, value_size)[None, :]
+    targets = output + (q_tokens * (kv_heads * group) + heads) * value_size + dims
+    tl.store(targets, weighted * (1 / total)[:, None], mask=exists)

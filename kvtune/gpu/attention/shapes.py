@@ -5,6 +5,11 @@ from torch import Tensor
 from kvtune.errors import InputError
 
 
+def is_latent(k_pages: Tensor, v_pages: Tensor) -> bool:
+    """Whether V is a view of the start of each key."""
+    return v_pages.data_ptr() == k_pages.data_ptr()
+
+
 def check_shapes(
     q: Tensor,
     k_pages: Tensor,
@@ -15,7 +20,7 @@ def check_shapes(
     window_tokens: int | None,
 ) -> None:
     """`query_starts` is None in decode, where each sequence has one query."""
-    if q.ndim != 3 or k_pages.ndim != 4 or k_pages.shape != v_pages.shape:
+    if q.ndim != 3 or k_pages.ndim != 4 or k_pages.shape[:3] != v_pages.shape[:-1]:
         raise InputError(
             "attention takes q as [tokens, heads, size] and both K and V as [pages, tokens, heads, "
             f"size], not {list(q.shape)}, {list(k_pages.shape)} and {list(v_pages.shape)}."

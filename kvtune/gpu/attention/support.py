@@ -5,7 +5,13 @@ from torch import Tensor
 from triton import knobs
 
 from kvtune.errors import InputError
-from kvtune.gpu.attention.limits import FIRST_FP8_CAPABILITY, HEAD_SIZES, SMALLEST_PAGE_TOKENS
+from kvtune.gpu.attention.limits import (
+    FIRST_FP8_CAPABILITY,
+    HEAD_SIZES,
+    LATENT_SIZES,
+    SMALLEST_PAGE_TOKENS,
+)
+from kvtune.gpu.attention.shapes import is_latent
 from kvtune.gpu.attention.tiles import card_of
 
 
@@ -20,7 +26,18 @@ def check_supported(q: Tensor, k_pages: Tensor, v_pages: Tensor, *indices: Tenso
 
 def _check_layout(q: Tensor, k_pages: Tensor, v_pages: Tensor) -> None:
     _, page_tokens, _, head_size = k_pages.shape
-    if head_size not in HEAD_SIZES:
+    value_size = v_pages.shape[3]
+    if is_latent(k_pages, v_pages):
+        if (head_size, value_size) not in LATENT_SIZES:
+            sizes = " or ".join(f"{key} with values of {value}" for key, value in LATENT_SIZES)
+            raise InputError(
+                f"the kernels take latents of {sizes}, not {head_size} with {value_size}."
+            )
+    elif value_size != head_size:
+        raise InputError(
+            f"V has heads of size {value_size} and K of {head_size}, so V must be a view of K."
+        )
+    elif head_size not in HEAD_SIZES:
         sizes = ", ".join(map(str, HEAD_SIZES))
         raise InputError(f"the kernels take heads of size {sizes}, not {head_size}.")
     if page_tokens < SMALLEST_PAGE_TOKENS:

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from kvtune.gpu.attention.limits import LATENT_SIZES
+
+_LATENT_KEYS = [key_size for key_size, _ in LATENT_SIZES]
 _THREADS_PER_WARP = 32
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MOST_REGISTERS_PER_THREAD = 255
@@ -46,21 +49,25 @@ _LARGE_PREFILL = {
     64: PrefillTiles(128, 64, 4, 3),
     128: PrefillTiles(128, 128, 8, 3),
     256: PrefillTiles(128, 64, 8, 3),
+    **dict.fromkeys(_LATENT_KEYS, PrefillTiles(32, 32, 8, 3)),
 }
 _SMALL_PREFILL = {
     64: PrefillTiles(128, 64, 8, 3),
     128: PrefillTiles(128, 32, 8, 3),
     256: PrefillTiles(64, 32, 8, 2),
+    **dict.fromkeys(_LATENT_KEYS, PrefillTiles(16, 32, 8, 2)),
 }
 _LARGE_DECODE = {
     64: DecodeTiles(128, 4, 3, 4),
     128: DecodeTiles(64, 4, 3, 4),
     256: DecodeTiles(32, 4, 3, 4),
+    **dict.fromkeys(_LATENT_KEYS, DecodeTiles(32, 4, 3, 2)),
 }
 _SMALL_DECODE = {
     64: DecodeTiles(128, 4, 3, 2),
     128: DecodeTiles(64, 4, 3, 2),
     256: DecodeTiles(32, 4, 3, 2),
+    **dict.fromkeys(_LATENT_KEYS, DecodeTiles(32, 8, 3, 1)),
 }
 
 
