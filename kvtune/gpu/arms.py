@@ -52,11 +52,12 @@ class ArmRuns:
             measured_hit_tokens=sum(tier.measured_hit_tokens for tier in tiers),
             predicted_time_s=predicted_time_s,
             measured_time_s=float(times_s.sum(axis=1).mean()),
+            priced_time_s=self.timed[0].priced_time_s,
             repeat_times_s=times_s.sum(axis=1).tolist(),
             ttft_p50_s=p50,
             ttft_p90_s=p90,
             ttft_p99_s=p99,
-            decode_step_s=statistics.fmean(x.time_s for each in self.timed for x in each.decodes),
+            decode_step_s=statistics.fmean(x for each in self.timed for x in each.decode_times_s),
             stale_pages=max(each.stale_pages for each in self.passes),
         )
 
@@ -74,7 +75,7 @@ def failed_checks(runs: Sequence[ArmRuns]) -> list[str]:
             failures.append(f"{run.name}: {stale:,} page reads found another block's tag.")
         if any(each.hit_blocks.tolist() != run.simulated_hit_blocks for each in run.passes):
             failures.append(f"{run.name}: the pool's hits differ from the simulator's.")
-        capacity_blocks = run.server.plan.tiers[0].capacity_blocks
+        capacity_blocks = run.server.recording.capacity_blocks
         if any(each.most_cached_pages > capacity_blocks for each in run.passes):
             failures.append(f"{run.name}: the pool held more pages than its capacity.")
     error, tolerance = max_attention_error(runs), _tolerance(runs[0])

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kvtune.errors import InputError
+from kvtune.gpu.coverage import Coverage
 from kvtune.models.kv_groups import Floats
-from kvtune.models.replica import Replica
 from kvtune.records.calibration import Calibration
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
@@ -20,7 +20,7 @@ _LEAST_TIME_SHARE = 1e-6  # a smaller term is rounding error, and its inverse no
 
 @dataclass(frozen=True)
 class PrefillSample:
-    """One request on the whole replica. `tokens` counts those computed."""
+    """One request on the whole replica, in the layers that run. `tokens` counts those computed."""
 
     tokens: int
     attention_flops: float
@@ -48,7 +48,7 @@ class _PrefillFit:
 
 
 def fit_calibration(
-    replica: Replica,
+    coverage: Coverage,
     device_name: str,
     measured_on_gpu: bool,
     prefills: Sequence[PrefillSample],
@@ -62,7 +62,11 @@ def fit_calibration(
             "the window computed no prefill, so there is nothing to calibrate on. "
             "Give more --requests, or another --start."
         )
-    fit = _fit_prefills(prefills, replica.model.active_weights)
+    replica, priced = coverage.replica, coverage.priced_parts()
+    fit = _fit_prefills(prefills, coverage.active_weights)
+    ran_attention = coverage.prefill_heads > 0
+    # The overhead of some layers isn't the model's.
+    overhead_s = fit.overhead_s if coverage.layers == replica.model.layers else None
 
     def load_bytes_per_s(tier: str) -> float | None:
         own = (each for each in loads if each.tier == tier)
@@ -73,18 +77,23 @@ def fit_calibration(
         "The calibration's prefills were too few or too alike to tell attention from weights, so "
         "both have one rate. Calibrate on more --requests.",
     )
+    partial = Notice(
+        "calibration_partial",
+        f"The calibration timed nothing of {', '.join(priced)}: the rates of the rest apply there.",
+    )
     return Calibration(
         settings={"prefills": len(prefills), "loads": len(loads), "decode_steps": len(decodes)},
-        warnings=[shared] if len(fit.flops_per_s) == 1 else [],
+        warnings=[shared] * (len(fit.flops_per_s) == 1 and ran_attention)
+        + [partial] * bool(priced),
         device=device_name,
         measured_on_gpu=measured_on_gpu,
         model=replica.model.name,
         tp=replica.tp,
         kv_dtype=replica.kv_dtype,
         weight_flops_per_s=fit.flops_per_s[0],
-        attention_flops_per_s=fit.flops_per_s[-1],
-        request_overhead_s=fit.overhead_s,
-        segment_overhead_s=fit.overhead_s,
+        attention_flops_per_s=fit.flops_per_s[-1] if ran_attention else None,
+        request_overhead_s=overhead_s,
+        segment_overhead_s=overhead_s,
         dram_load_bytes_per_s=load_bytes_per_s(Medium.DRAM),
         ssd_load_bytes_per_s=load_bytes_per_s(Medium.SSD),
         memory_bytes_per_s=_bytes_per_s((each.read_bytes, each.time_s) for each in decodes),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kvtune.analysis.accounting import share
 from kvtune.gpu.arms import ArmRuns
 from kvtune.gpu.lower_tiers import FileTier
 from kvtune.gpu.options import Device, ValidateOptions
@@ -28,6 +29,18 @@ def replay_warnings(runs: Sequence[ArmRuns], options: ValidateOptions, device: s
         )
         if replica.gpu.name.lower() not in device.lower():
             messages["other_gpu"] = f"The plan is for {replica.gpu.name}, but this is {device}."
+    if message := _priced_message(runs):
+        messages["work_is_priced"] = message
+    if any(mask.kind == "sparse" for mask in shape.masks):
+        messages["sparse_as_window"] = (
+            "Sparse attention read the latest tokens in place of an indexer's choice: as many, "
+            "but not scattered, which is faster."
+        )
+    if replica.kv_dtype not in ("bf16", "fp8"):
+        messages["kv_ran_in_bf16"] = (
+            f"No kernel here reads {replica.kv_dtype}, so attention ran on an unquantized cache. "
+            "Capacities and copied bytes are true."
+        )
     tiers = [tier for run in runs for tier in run.server.memory.lower]
     is_cached = any(isinstance(tier, FileTier) and not tier.bypasses_page_cache for tier in tiers)
     if is_cached and not options.counts_work:
@@ -36,3 +49,18 @@ def replay_warnings(runs: Sequence[ArmRuns], options: ValidateOptions, device: s
             "memory. Name a folder on the SSD with --ssd-folder."
         )
     return [*cost.warnings(), *(Notice(code, text) for code, text in messages.items())]
+
+
+def _priced_message(runs: Sequence[ArmRuns]) -> str | None:
+    parts = runs[0].server.coverage.priced_parts()
+    sides = (run.server.recording.sides for run in runs if run.server.memory.lower)
+    if any(each and each.kinds for each in sides):
+        parts.append("loading a resume point's windows and states")
+    if not parts:
+        return None
+    total_s = sum(sum(run.timed[0].request_times_s) for run in runs)
+    priced = share(sum(run.timed[0].priced_time_s for run in runs), total_s)
+    return (
+        f"Not run, but priced by the cost model in both arms: {', '.join(parts)}. "
+        f"That is {priced:.1%} of their time, and none of it goes into a calibration."
+    )

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from kvtune.gpu.shape import Shape
 
-Attend = Callable[[int, Tensor], Tensor]  # a layer's number and queries to its attention output
+Attend = Callable[[int, Tensor], None]  # takes a layer's number and queries
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class _Mlp:
 
 @dataclass(frozen=True)
 class _Layer:
-    qkv: Tensor
-    output: Tensor
+    projections: list[Tensor]
     router: Tensor
     routed: _Mlp
     shared: _Mlp
@@ -30,9 +29,9 @@ class _Layer:
 def layer_weights(shape: Shape, tokens: int | None = None) -> int:
     """Count a layer's weights, or those that a step of `tokens` tokens reads."""
     experts = shape.experts if tokens is None else _busy_experts(shape, tokens)
-    attention = 2 * (shape.query_heads + shape.kv_heads) * shape.head_size
+    attention = sum(inputs * outputs for inputs, outputs in shape.projections)
     mlp = (3 if shape.gated_mlp else 2) * (experts * shape.mlp_width + shape.shared_mlp_width)
-    return shape.hidden_size * (attention + mlp + shape.experts)
+    return attention + shape.hidden_size * (mlp + shape.experts)
 
 
 class Decoder:
@@ -42,11 +41,9 @@ class Decoder:
         self._shape = shape
         self._generator = torch.Generator(device).manual_seed(0)
         self._device = device
-        queries, keys = shape.query_heads * shape.head_size, shape.kv_heads * shape.head_size
         self._layers = [
             _Layer(
-                qkv=self._weights(shape.hidden_size, queries + 2 * keys),
-                output=self._weights(queries, shape.hidden_size),
+                projections=[self._weights(*size) for size in shape.projections],
                 router=self._weights(shape.hidden_size, shape.experts),
                 routed=self._new_mlp(shape.experts, shape.mlp_width),
                 shared=self._new_mlp(1, shape.shared_mlp_width),
@@ -54,16 +51,27 @@ class Decoder:
             for _ in range(shape.layers)
         ]
 
-    def embeddings(self, tokens: int) -> Tensor:
-        return self._random(tokens, self._shape.hidden_size)
-
-    def forward(self, hidden: Tensor, attend: Attend) -> Tensor:
-        """The projected K and V are dropped: `attend` stores those that a token's id dictates."""
+    def activations(self, tokens: int) -> Tensor:
+        """Wide enough for the queries, and for the input of any projection."""
         shape = self._shape
+        widths = (inputs for inputs, _ in shape.projections)
+        return self._random(tokens, max(shape.query_heads * shape.head_size, *widths))
+
+    def forward(self, activations: Tensor, attend: Attend) -> Tensor:
+        """Attention runs on random queries, and on the K and V that a token's id dictates.
+
+        So its projections only take their time, and their results are dropped.
+        """
+        shape = self._shape
+        hidden = activations[:, : shape.hidden_size]
+        queries = activations[:, : shape.query_heads * shape.head_size]
         for number, layer in enumerate(self._layers):
-            heads = (_norm(hidden) @ layer.qkv).unflatten(1, (-1, shape.head_size))
-            attended = attend(number, heads[:, : shape.query_heads])
-            hidden = torch.addmm(hidden, attended.flatten(1), layer.output)
+            first, *middle, last = layer.projections
+            torch.mm(_norm(hidden), first)
+            for projection in middle:
+                torch.mm(activations[:, : len(projection)], projection)
+            attend(number, queries.unflatten(1, (shape.query_heads, -1)))
+            hidden = torch.addmm(hidden, activations[:, : len(last)], last)
             normed = _norm(hidden)
             hidden = hidden + self._routed(layer, normed)
             if shape.shared_mlp_width:

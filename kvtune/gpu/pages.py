@@ -22,8 +22,8 @@ class Pages:
     """Views of rows of bytes as pages. The tag is in the row, so it travels with the data."""
 
     def __init__(self, shape: Shape, rows: Tensor) -> None:
-        layers, two, heads, _ = _token_shape(shape)
-        layout = (layers, two, shape.page_tokens, heads, -1)
+        layers, parts, heads, _ = _token_shape(shape)
+        layout = (layers, parts, shape.page_tokens, heads, -1)
         data = rows[:, :-_TAG_BYTES]
         self.rows = rows
         self.kv = data.view(getattr(torch, shape.kv_dtype)).unflatten(1, layout)
@@ -50,7 +50,7 @@ class Contents:
         return (identities[:, None] * self._shape.page_tokens + self._offsets).flatten()
 
     def of_tokens(self, token_ids: Tensor, layers: slice = slice(None)) -> Tensor:
-        """Return [tokens, layers, K or V, heads, head size]."""
+        """Return [tokens, layers, K or V, heads, head size]. A latent has no V of its own."""
         first, second, third = (basis[token_ids % len(basis), layers] for basis in self._bases)
         kv_dtype: torch.dtype = getattr(torch, self._shape.kv_dtype)
         kv: Tensor = first.add_(second).add_(third).to(kv_dtype)
@@ -66,5 +66,10 @@ class Contents:
         return pages.rows
 
 
+def keys_and_values(shape: Shape, kv: Tensor) -> tuple[Tensor, Tensor]:
+    """Split one layer's KV, whose second axis is K or V."""
+    return kv[:, 0], kv[:, -1, ..., : shape.head.value_size]
+
+
 def _token_shape(shape: Shape) -> tuple[int, int, int, int]:
-    return shape.layers, 2, shape.kv_heads, shape.head_size
+    return shape.layers, 1 if shape.head.is_latent else 2, shape.kv_heads, shape.head_size

@@ -10,13 +10,16 @@ from kvtune.gpu.shape import Shape
 from kvtune.traces.tree import Int64s
 
 NO_PAGE = -1
+ALL_NAN = -1  # all bits set, in every float format
 
 
 class PagePool:
     """Cached pages, plus room for those of one running request. It keeps its own directory."""
 
     def __init__(self, shape: Shape, pages: int, blocks: int, device: torch.device) -> None:
-        self.pages = Pages.empty(shape, pages, device)
+        self.pages = Pages.empty(shape, pages + 1, device)
+        self.void_page = pages  # stands for KV that was dropped: reading it spoils the output
+        self.pages.rows.view(torch.int64)[self.void_page] = ALL_NAN
         self.device = device
         self.page_of = np.full(blocks, NO_PAGE, np.int32)
         self._free: list[int] = []
@@ -25,11 +28,11 @@ class PagePool:
         self.page_of.fill(NO_PAGE)
         self.pages.tags.fill_(NO_TAG)
         # A server that has run for a while has its free pages in no order.
-        self._free = np.random.default_rng(0).permutation(len(self.pages.rows)).tolist()
+        self._free = np.random.default_rng(0).permutation(self.void_page).tolist()
 
     @property
     def used_pages(self) -> int:
-        return len(self.pages.rows) - len(self._free)
+        return self.void_page - len(self._free)
 
     def holds(self, blocks: Int64s) -> NDArray[np.bool_]:
         return np.not_equal(self.page_of[blocks], NO_PAGE)

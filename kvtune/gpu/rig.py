@@ -47,42 +47,49 @@ def open_device(name: str, kv_dtype: str) -> torch.device:
 
 @dataclass(frozen=True)
 class Rig:
-    """The arms take turns in one pool, and have lower tiers of their own."""
+    """Arms with the same size of block take turns in one pool. Each has its own lower tiers."""
 
-    shape: Shape
+    shapes: dict[int, Shape]  # by the tokens of a block. They differ only in pages and masks
     device: torch.device
     arms: Sequence[tuple[Plan, Recording]]
-    unique_blocks: int
     ssd_folder: Path
 
     @contextmanager
-    def allocate(self) -> Iterator[tuple[Machine, list[Memory]]]:
+    def allocate(self) -> Iterator[list[tuple[Machine, Memory]]]:
         self._check_room()
-        shape, device = self.shape, self.device
+        device = self.device
         back_end = "plain" if device.type == "cpu" else "kernels"
         attention = import_module(f"kvtune.gpu.attention.{back_end}")
         with ExitStack() as stack, torch.inference_mode():
             try:
-                pool = PagePool(shape, self._pool_pages, self.unique_blocks, device)
-                contents = Contents(shape, device)
-                machine = Machine(shape, pool.pages, contents, Decoder(shape, device), attention)
-                memories = []
+                decoder = Decoder(self._shape(self.arms[0][1]), device)
+                pools: dict[int, PagePool] = {}
+                rigged = []
                 for plan, recording in self.arms:
+                    shape, trace = self._shape(recording), recording.trace
+                    if trace.block_tokens not in pools:
+                        pages = self._pool_pages(trace.block_tokens)
+                        pools[trace.block_tokens] = PagePool(
+                            shape, pages, trace.unique_blocks, device
+                        )
+                    pool, contents = pools[trace.block_tokens], Contents(shape, device)
                     lower = [self._tier(name, recording, stack) for name in plan.names[1:]]
-                    memories.append(Memory(pool, lower, contents))
-                yield machine, memories
+                    machine = Machine(shape, pool.pages, contents, decoder, attention)
+                    rigged.append((machine, Memory(pool, lower, contents)))
+                yield rigged
             except torch.OutOfMemoryError:
                 raise MissingResourceError(
                     "the GPU ran out of memory. Free it, or use fewer --layers."
                 ) from None
 
     def _tier(self, name: str, recording: Recording, stack: ExitStack) -> LowerTier:
-        common = (_stored_blocks(recording), self.unique_blocks, page_bytes(self.shape))
+        page = page_bytes(self._shape(recording))
+        common = (_stored_blocks(recording), recording.trace.unique_blocks, page)
         pinned = self.device.type == "cuda"
         try:
             if name != Medium.SSD:
                 return HostTier(*common, pinned)
-            tier = FileTier(*common, pinned, self.ssd_folder, self._buffer_pages)
+            tier = FileTier(*common, pinned, self.ssd_folder, self._buffer_pages(recording))
         except OSError as error:
             raise InputError(
                 f"--ssd-folder {self.ssd_folder}: {error.strerror}. Name a folder on the SSD."
@@ -94,31 +101,33 @@ class Rig:
         stack.callback(tier.close)
         return tier
 
-    @property
-    def _longest_prompt_pages(self) -> int:
-        return max(len(step.prompt) for step in self.arms[0][1].steps) + PRIVATE_PAGES
+    def _shape(self, recording: Recording) -> Shape:
+        return self.shapes[recording.trace.block_tokens]
 
-    @property
-    def _buffer_pages(self) -> int:
-        return max(self._longest_prompt_pages, batch_pages(page_bytes(self.shape)))
+    def _buffer_pages(self, recording: Recording) -> int:
+        batch = batch_pages(page_bytes(self._shape(recording)))
+        return max(_longest_prompt_pages(recording), batch)
 
-    @property
-    def _pool_pages(self) -> int:
-        capacity = max(plan.tiers[0].capacity_blocks for plan, _ in self.arms)
-        return min(capacity, self.unique_blocks) + self._longest_prompt_pages
+    def _pool_pages(self, block_tokens: int) -> int:
+        return max(
+            min(each.capacity_blocks, each.trace.unique_blocks) + _longest_prompt_pages(each)
+            for _, each in self.arms
+            if each.trace.block_tokens == block_tokens
+        )
 
     def _check_room(self) -> None:
-        page, shape = page_bytes(self.shape), self.shape
-        device_bytes = (self._pool_pages + self._buffer_pages) * page
-        device_bytes += shape.layers * layer_weights(shape) * getattr(torch, shape.dtype).itemsize
-        host_bytes = disk_bytes = 0
+        shape = self._shape(self.arms[0][1])
+        device_bytes = shape.layers * layer_weights(shape) * getattr(torch, shape.dtype).itemsize
+        device_bytes += sum(self._pool_pages(n) * page_bytes(s) for n, s in self.shapes.items())
+        host_bytes = disk_bytes = buffer_bytes = 0
         for plan, recording in self.arms:
-            stored = len(_stored_blocks(recording))
+            stored, page = len(_stored_blocks(recording)), page_bytes(self._shape(recording))
+            buffer_pages, has_ssd = self._buffer_pages(recording), Medium.SSD in plan.names
+            buffer_bytes = max(buffer_bytes, buffer_pages * page)
             host_bytes += _pinned(stored * page) * (Medium.DRAM in plan.names)
-            host_bytes += _pinned(self._buffer_pages * file_row_bytes(page)) * (
-                Medium.SSD in plan.names
-            )
-            disk_bytes += stored * file_row_bytes(page) * (Medium.SSD in plan.names)
+            host_bytes += _pinned(buffer_pages * file_row_bytes(page)) * has_ssd
+            disk_bytes += stored * file_row_bytes(page) * has_ssd
+        device_bytes += buffer_bytes
         if self.device.type == "cuda":
             free_bytes = torch.cuda.mem_get_info()[0]
             _require("GPU memory", device_bytes + _GPU_WORKSPACE_BYTES, free_bytes, "--layers")
@@ -138,6 +147,10 @@ def available_host_bytes() -> int:
     with suppress(OSError, ValueError):  # a container's limit, or the word "max"
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limits)
+
+
+def _longest_prompt_pages(recording: Recording) -> int:
+    return max(len(step.prompt) for step in recording.steps) + PRIVATE_PAGES
 
 
 def _pinned(size_bytes: int) -> int:

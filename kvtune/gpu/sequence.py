@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kvtune.gpu.decoder import Decoder
-from kvtune.gpu.pages import Contents, Pages
+from kvtune.gpu.pages import Contents, Pages, keys_and_values
 from kvtune.gpu.shape import Shape
 
 
@@ -25,7 +25,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class _Probe:
-    """What one layer's attention gave for the last token of a pass."""
+    """What one layer's attention gave for one token."""
 
     layer: int
     context_tokens: int
@@ -34,12 +34,22 @@ class _Probe:
 
 
 class RunningRequest:
-    def __init__(self, machine: Machine, identities: Tensor, table: Tensor) -> None:
+    """Windowed layers read through `window_table`, which lacks the pages that they have dropped."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        identities: Tensor,
+        table: Tensor,
+        window_table: Tensor,
+        is_checked: bool,
+    ) -> None:
         self._machine = machine
         self._identities = identities
         self._token_ids = machine.contents.token_ids(identities)
         self._table = table
-        self._block_table = table.int()[None]
+        self._block_table, self._window_table = table.int()[None], window_table.int()[None]
+        self._is_checked = is_checked
         self._probes: list[_Probe] = []
 
     def stale_pages(self) -> int:
@@ -54,44 +64,45 @@ class RunningRequest:
         new_kv = machine.contents.of_tokens(self._token_ids[start:stop]).view(torch.int64)
         query_starts = torch.tensor([0, stop - start], dtype=torch.int32, device=device)
         context = torch.tensor([stop], dtype=torch.int32, device=device)
-        hidden = machine.decoder.embeddings(stop - start)
-        self._probes = []
+        activations = machine.decoder.activations(stop - start)
+        heads = shape.query_heads if is_decode else shape.prefill_heads
 
-        def attend(layer: int, queries: Tensor) -> Tensor:
+        def attend(layer: int, all_queries: Tensor) -> None:
             pages.words[page, layer, :, offset] = new_kv[:, layer]
-            common = (queries, pages.kv[:, layer, 0], pages.kv[:, layer, 1], self._block_table)
-            window = shape.windows_tokens[layer]
+            if not heads:
+                return
+            mask, queries = shape.masks[layer], all_queries[:, :heads]
+            table = self._window_table if mask.kind == "windowed" else self._block_table
+            common = (queries, *keys_and_values(shape, pages.kv[:, layer]), table)
+            seen = {"window_tokens": mask.tokens, "is_chunked": mask.kind == "chunked"}
             if is_decode:
-                output: Tensor = machine.attention.paged_decode(
-                    *common, context, max_context_tokens=stop, window_tokens=window
+                output = machine.attention.paged_decode(
+                    *common, context, max_context_tokens=stop, **seen
                 )
             else:
                 output = machine.attention.paged_prefill(
-                    *common,
-                    query_starts,
-                    context,
-                    max_query_tokens=stop - start,
-                    window_tokens=window,
+                    *common, query_starts, context, max_query_tokens=stop - start, **seen
                 )
-            self._probes.append(_Probe(layer, stop, queries[-1], output[-1]))
-            return output
+            # A window reaches furthest back from the first token.
+            for row in {0, stop - start - 1} if self._is_checked else ():
+                probe = _Probe(layer, start + row + 1, queries[row].clone(), output[row].clone())
+                self._probes.append(probe)
 
         def run() -> None:
-            machine.decoder.forward(hidden, attend)
+            machine.decoder.forward(activations, attend)
 
         return run
 
     def attention_error(self) -> float:
-        """Return the last pass's largest relative error, against dense attention on the truth."""
+        """Return the largest relative error so far, against dense attention on the truth."""
         errors = torch.stack([self._error_of(probe) for probe in self._probes])
         return float(errors.nan_to_num(nan=torch.inf).max())
 
     def _error_of(self, probe: _Probe) -> Tensor:
-        shape = self._machine.shape
-        window = shape.windows_tokens[probe.layer] or probe.context_tokens
-        seen = self._token_ids[max(probe.context_tokens - window, 0) : probe.context_tokens]
-        one_layer = slice(probe.layer, probe.layer + 1)
-        keys, values = self._machine.contents.of_tokens(seen, one_layer)[:, 0].float().unbind(1)
+        shape, context = self._machine.shape, probe.context_tokens
+        seen = self._token_ids[context - shape.masks[probe.layer].visible_tokens(context) : context]
+        kv = self._machine.contents.of_tokens(seen, slice(probe.layer, probe.layer + 1))[:, 0]
+        keys, values = keys_and_values(shape, kv.float())
         query = probe.query.float().unflatten(0, (shape.kv_heads, -1))
         scores = torch.einsum("hgd,thd->hgt", query, keys) * shape.head_size**-0.5
         expected = torch.einsum("hgt,thd->hgd", scores.softmax(-1), values).flatten(0, 1)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from kvtune.advice.screen import Screen
 from kvtune.advice.stored_plan import plan_of
 from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import share
@@ -17,7 +16,9 @@ from kvtune.gpu import clocks
 from kvtune.gpu.arms import ArmRuns, failed_checks, max_attention_error
 from kvtune.gpu.calibration import fit_calibration
 from kvtune.gpu.caveats import replay_warnings
+from kvtune.gpu.coverage import Coverage
 from kvtune.gpu.options import Device, ValidateOptions
+from kvtune.gpu.prediction import ByRunsScreen
 from kvtune.gpu.recording import record
 from kvtune.gpu.rig import Rig, open_device
 from kvtune.gpu.server import DECODE_STEPS, PREFILL_CHUNK_TOKENS, Server
@@ -56,26 +57,31 @@ def validate(
     _check_prompts_only(trace)
     trace = _busiest_replicas_share(trace, deployment)
     on_gpu, replica = options.device is Device.CUDA, cost.replica
-    shape = (real_shape if on_gpu else toy_shape)(replica, trace.block_tokens, options.layers)
     device = open_device(options.device, replica.kv_dtype)
     hit_rule, min_gain = HitRule(advice.settings["hit_rule"]), advice.settings["min_gain"]
     plans = _arms(advice)
-    screen = Screen(trace, deployment.serving, hit_rule)
+    screen = ByRunsScreen(trace, deployment.serving, hit_rule)
+    coverage, shape_of = Coverage(replica), real_shape if on_gpu else toy_shape
+    setups = (deployment.serving.hybrid_setup(plan.tiers) for plan in plans.values())
+    sizes = (setup.page_tokens if setup else trace.block_tokens for setup in setups)
+    shapes = {tokens: shape_of(coverage, tokens, options.layers) for tokens in sizes}
+    shape = next(iter(shapes.values()))
     trials = Trials(screen, replace(deployment, cost=cost, replicas=1), Sweeper())
     trials.run(plans.values())
     plan_s, other_s = (trials[plan].prefill_s for plan in plans.values())
-    layer_scale = replica.model.layers / shape.layers
+    layer_scale = coverage.layers / shape.layers
     requests = affordable_requests(other_s, layer_scale) if on_gpu else _CPU_REQUESTS
     window = choose_window(plan_s, other_s, options.requests or requests, options.start_ratio)
 
-    recorded = [(plan, record(screen.replayer, plan.tiers, window)) for plan in plans.values()]
-    rig = Rig(shape, device, recorded, trace.unique_blocks, options.ssd_folder)
+    recorded = [
+        (plan, record(screen.replayer.caches(plan.tiers), window)) for plan in plans.values()
+    ]
+    rig = Rig(shapes, device, recorded, options.ssd_folder)
     repeats = 1 if options.counts_work else options.repeats
-    with rig.allocate() as (machine, memories):
-        clock, is_prefix = _clock(options), hit_rule is HitRule.PREFIX
+    with rig.allocate() as rigged:
         runs = [
-            ArmRuns(name, Server(trace, cost, *arm, machine, memory, clock, is_prefix))
-            for name, arm, memory in zip(plans, recorded, memories, strict=True)
+            ArmRuns(name, Server(cost, coverage, *arm, *own, _clock(options)))
+            for name, arm, own in zip(plans, recorded, rigged, strict=True)
         ]
         _take_turns(runs, repeats, len(window), on_progress)
 
@@ -192,7 +198,7 @@ def _take_turns(
 def _calibration(runs: Sequence[ArmRuns], device_name: str, is_real: bool) -> Calibration:
     passes = [each for run in runs for each in run.timed]
     return fit_calibration(
-        runs[0].server.cost.replica,
+        runs[0].server.coverage,
         device_name,
         is_real,
         [sample for each in passes for sample in each.prefills],

@@ -34,6 +34,7 @@ class Arm(Record):
     ttft_p99_s: float
     decode_step_s: float
     stale_pages: int
+    priced_time_s: float = 0.0  # the part of `measured_time_s` for work that has no kernel
 
 
 class Gain(Record):

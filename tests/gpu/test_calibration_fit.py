@@ -7,6 +7,7 @@ import pytest
 
 from kvtune.errors import InputError
 from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample, fit_calibration
+from kvtune.gpu.coverage import Coverage
 from kvtune.models.catalog import load_model
 from kvtune.models.gpus import load_gpu
 from kvtune.models.replica import Replica
@@ -24,7 +25,7 @@ def timed(shapes, overhead_s=0.002):
 
 
 def fit(prefills, loads=(), decodes=()):
-    return fit_calibration(REPLICA, "synthetic", False, prefills, loads, decodes)
+    return fit_calibration(Coverage(REPLICA), "synthetic", False, prefills, loads, decodes)
 
 
 def test_recovers_the_rates_behind_exact_times():

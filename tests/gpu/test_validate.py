@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from kvtune.gpu import memory, rig
+from kvtune.gpu import clocks, memory, rig
+from kvtune.gpu.recording import Moves, SideKind, Sides
+from kvtune.gpu.resume import ResumeDirectory
 from kvtune.gpu.verdict import gain_interval, verdict_of
 from kvtune.gpu.window import choose_window
 from kvtune.records.validation import Gain
@@ -237,10 +239,75 @@ def test_a_pool_that_does_not_fit_is_refused_before_it_is_allocated(validate, mo
     assert "host memory" in run.err
 
 
-def test_latent_attention_is_refused_by_name(validate):
-    run = validate(recommend="--model deepseek-v3 --hbm 100blocks")
-    assert run.code == 2
-    assert "deepseek-v3 uses latent attention" in run.err
+def notices(report):
+    return {warning["code"]: warning["message"] for warning in report["warnings"]}
+
+
+@pytest.mark.parametrize(
+    ("model", "priced"),
+    [
+        ("deepseek-v3 --tp 8", "15% of attention"),  # 4 heads of 576 + 512 for 16 of 192 + 128
+        ("gpt-oss-120b", "windows and states"),
+        ("gemma-3-27b", "windows and states"),
+        ("llama-4-scout", None),
+        ("qwen3-next-80b-a3b", "36 recurrent layers"),
+        ("nemotron-3-nano", "23 recurrent layers"),
+        ("gemma-4-26b-a4b", "5 attention layers of another shape"),
+        ("deepseek-v3.2", "61 indexers"),
+        ("glm-5", "78 indexers"),
+        ("deepseek-v4-flash", "the compressed caches of 41 layers, 21 indexers"),
+    ],
+)
+def test_every_family_passes_the_checks(validate, model, priced):
+    recommend = f"--model {model} --hbm 200blocks --dram 1500blocks"
+    report = validate(recommend=recommend, engine="vllm").document
+    assert report["failed_checks"] == []
+    assert report["max_attention_error"] < 1e-5
+    for arm in report["arms"]:
+        assert arm["measured_hit_tokens"] == arm["simulated_hit_tokens"] > 0
+        assert arm["measured_time_s"] == pytest.approx(arm["predicted_time_s"])
+        assert priced or arm["priced_time_s"] == 0
+    message = notices(report).get("work_is_priced")
+    assert priced in message if priced else message is None
+
+
+def test_arms_may_differ_in_their_pages(validate):
+    recommend = "--model qwen3-next-80b-a3b --hbm 400blocks"
+    report = validate([("vllm-lru:match_unit=192", None)], recommend=recommend, engine="vllm")
+    assert report.document["failed_checks"] == []
+    plan, rival = (arm["measured_hit_tokens"] for arm in report.document["arms"])
+    assert plan > 0
+    assert rival > 0
+
+
+def test_a_window_that_was_dropped_fails_validation(validate, monkeypatch):
+    first_page = ResumeDirectory.first_window_page
+    monkeypatch.setattr(ResumeDirectory, "first_window_page", lambda *a: first_page(*a) + 1)
+    report = validate(recommend="--model gpt-oss-120b --hbm 200blocks", engine="vllm").document
+    assert "dense reference" in report["failed_checks"][0]
+
+
+def test_a_window_that_nothing_computed_is_no_resume_point():
+    prompt, nothing = np.arange(8), np.arange(0)
+    sides = Sides([SideKind(2, False, 1.0)], 16, 1, [[np.array([1, 2])]])
+    points = ResumeDirectory(sides, 8)
+    points.apply([[Moves(np.array([4, 5]), nothing)]], computed=prompt[5:])
+    assert points.resume(prompt, 8, 200).pages == 3
+    points.apply([[Moves(np.array([4]), nothing)]], computed=prompt[3:])
+    assert [points.resume(prompt, cached, 200).pages for cached in (8, 5, 2)] == [6, 3, 0]
+
+
+def test_a_calibration_learns_nothing_from_priced_work(validate, monkeypatch, tmp_path):
+    """What runs takes twice its price. Were priced work mixed in, the rates wouldn't halve."""
+    monkeypatch.setattr(clocks, "work_clock", lambda work: work.run() or 2 * work.priced_s)
+    path = tmp_path / "calibration.json"
+    recommend = "--model qwen3-next-80b-a3b --hbm 400blocks --utilization 0.5"
+    validate(recommend=recommend, options=f"--device cpu --write-calibration {path}", engine="vllm")
+    found = json.loads(path.read_text())
+    assert found["weight_flops_per_s"] == pytest.approx(0.25 * 989e12)
+    assert found["attention_flops_per_s"] == pytest.approx(0.25 * 989e12)
+    assert found["request_overhead_s"] is None
+    assert "36 recurrent layers" in notices(found)["calibration_partial"]
 
 
 def test_a_plan_for_another_trace_is_refused(validate, kvtune, letters, tmp_path):

@@ -50,12 +50,12 @@ def _prediction(gain: Gain) -> str:
 
 def _times(result: Validation) -> Table:
     measured = "Counted" if is_counted(result) else "Measured"
-    rows = []
+    rows, priced = [], ("Of that, priced",) * any(arm.priced_time_s for arm in result.arms)
     for arm in result.arms:
-        times_s = (arm.predicted_time_s, arm.measured_time_s)
+        times_s = (arm.predicted_time_s, arm.measured_time_s, *[arm.priced_time_s] * len(priced))
         ttfts_s = (arm.ttft_p50_s, arm.ttft_p90_s, arm.ttft_p99_s)
         rows.append((arm.name, *map(format_duration, (*times_s, *ttfts_s))))
-    return Table(("", "Predicted", measured, "TTFT p50", "p90", "p99"), rows)
+    return Table(("", "Predicted", measured, *priced, "TTFT p50", "p90", "p99"), rows)
 
 
 def _hits(result: Validation) -> Table:
