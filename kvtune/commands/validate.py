@@ -72,6 +72,7 @@ def validate(
     if message := other_trace_message(trace, plan):
         raise InputError(f"{message} Give the same files, or run recommend on this trace.")
     deployment = fleet.deploy(trace).deployment
+    cost = replace(cost, replica=deployment.cost.replica)  # with the engine's memory rules
     with progress.noting_compiles(), progress.bar("Validating") as bar:
         validated = validate(trace, plan, deployment, cost, measuring, bar.set)
     if options.write_calibration and not validated.report.failed_checks:

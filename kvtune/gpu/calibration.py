@@ -70,7 +70,8 @@ def fit_calibration(
 
     def load_bytes_per_s(tier: str) -> float | None:
         own = (each for each in loads if each.tier == tier)
-        return _bytes_per_s((each.tokens * replica.kv_bytes_per_token, each.time_s) for each in own)
+        token_bytes = replica.capacity_bytes_per_token
+        return _bytes_per_s((each.tokens * token_bytes, each.time_s) for each in own)
 
     shared = Notice(
         "calibration_one_rate",

@@ -61,7 +61,7 @@ class Sides:
 class Recording:
     trace: Trace  # in the blocks that the caches hold: a hybrid model's are its pages
     capacity_blocks: int  # of the top tier
-    page_weight: float  # a block's size, over that of its tokens in the full layers
+    page_weight: float  # a block's size, in the blocks that capacities count
     stops_at_first_miss: bool
     sides: Sides | None
     rules: list[BlockRules]  # by tier

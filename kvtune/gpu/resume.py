@@ -44,7 +44,7 @@ class ResumeDirectory:
         return max(resume.pages - max(reaches, default=resume.pages), 0)
 
     def weight(self, resume: Resume) -> float:
-        """The size of a point's windows and states, in pages of the full layers."""
+        """The size of a point's windows and states, in the pages that capacities count."""
         return sum(min(kind.reach_pages, resume.pages) * kind.weight for kind in self._sides.kinds)
 
     def apply(self, moves: Sequence[Sequence[Moves]], computed: Int64s) -> None:

@@ -133,13 +133,14 @@ class Server:
 
     def _load(self, level: int, blocks: Int64s, pages: Int64s) -> LoadSample:
         name, tier = self.plan.names[level], self.memory.lower[level - 1]
-        replica, block_tokens = self.cost.replica, self.trace.block_tokens
-        tokens = self._in_full_tokens(len(blocks))
+        replica, tokens = self.cost.replica, self._capacity_tokens(len(blocks))
         priced_s = self.cost.load_time_s(name, tokens)
-        block_tokens = round(block_tokens * self.recording.page_weight)
-        scale = block_tokens * replica.kv_bytes_per_token / replica.tp / tier.row_bytes
+        rank_bytes = replica.capacity_bytes_per_token / replica.tp
+        scale = tokens * rank_bytes / (len(blocks) * tier.row_bytes)
         # Our pages have few layers, so a chunk of the true size in bytes takes more of them.
-        chunk_pages = max(round(self.cost.links[name].chunk_tokens / block_tokens * scale), 1)
+        chunk_pages = max(
+            round(self.cost.links[name].chunk_tokens * rank_bytes / tier.row_bytes), 1
+        )
         read, copy, chunks = self.memory.prepare_load(tier, blocks, pages, chunk_pages)
         # All ranks share the SSD, and each has its own host link. An engine overlaps the two.
         read_s = self.clock(Work(read, scale * replica.tp * (name == Medium.SSD), priced_s, 0))
@@ -148,13 +149,13 @@ class Server:
 
     def _priced_load_s(self, level: int, pages: int, point_weight: float) -> float:
         """What a resume point's windows and states add to the load of a tier's pages."""
-        name, with_point = self.plan.names[level], self._in_full_tokens(pages, point_weight)
+        name, with_point = self.plan.names[level], self._capacity_tokens(pages, point_weight)
         return self.cost.load_time_s(name, with_point) - self.cost.load_time_s(
-            name, self._in_full_tokens(pages)
+            name, self._capacity_tokens(pages)
         )
 
-    def _in_full_tokens(self, pages: int, more_weight: float = 0.0) -> int:
-        """Return a load's size, in tokens of the full layers."""
+    def _capacity_tokens(self, pages: int, more_weight: float = 0.0) -> int:
+        """Return a load's size, in the tokens that capacities count."""
         extra_pages = round(pages * self.recording.page_weight + more_weight - pages)
         return (pages + extra_pages) * self.trace.block_tokens
 
