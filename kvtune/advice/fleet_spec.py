@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.engine import Engine
 from kvtune.engines.registry import ENGINES
-from kvtune.engines.vllm.batching import default_batching
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
 from kvtune.policies.spec import with_knobs
@@ -42,6 +41,7 @@ class FleetSpec:
     router: RouterName = RouterName.PREFIX
     admission_limit: float | None = None
     seed: int = 0
+    concurrency: int | None = None
 
     def deploy(self, trace: Trace) -> Deployed:
         engine, serving = self._engine(trace)
@@ -63,7 +63,7 @@ class FleetSpec:
         if trace.origin.has_ids and block_tokens > min(serving.page_tokens, engine.page_tokens):
             notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)
         deployment = Deployment(
-            replace(self.cost, replica=replica),
+            replace(self.cost, replica=replica, engine=self.engine),
             self._plan(engine, blocks),
             serving.batching,
             serving.page_tokens,
@@ -71,6 +71,7 @@ class FleetSpec:
             self.router,
             self.admission_limit,
             self.seed,
+            self.concurrency,
         )
         return Deployed(deployment, engine, notices + engine.layout_notices(deployment.plan))
 
@@ -83,9 +84,7 @@ class FleetSpec:
             )
         replica = replace(replica, rules=kind.memory_rules(replica, self.sizes))
         page_tokens = usual_page_tokens(kind.page_tokens_for(replica), trace, replica)
-        batching = replace(
-            default_batching(replica.gpu), **self.batching
-        )  # the scheduler is vLLM's
+        batching = replace(kind.default_batching(replica.gpu), **self.batching)
         serving = Serving(replica, self.page_tokens or page_tokens, batching)
         tiers = dict.fromkeys((Medium.HBM, *self.sizes), 1)
         top = kind(replica, trace.block_tokens).default_plan(tiers).tiers[0]

@@ -61,8 +61,10 @@ class Screen:
             prefill_s=float(prefill_s.sum()),
             gpu_s=float(prefill_s.sum()),  # with nothing else to do, it waits for each load
         )
-        result = totals.per_replica(deployment, trace.block_tokens, prefill_s)
-        return Trial(result, prefill_s, prefill_s, all_hit_tokens)
+        new_tokens = trace.input_tokens - all_hit_tokens
+        ttft_s = cost.idle_ttft_s(new_tokens, compute_s, deployment.step_tokens) + sum(load_s)
+        result = totals.per_replica(deployment, trace.block_tokens, ttft_s)
+        return Trial(result, prefill_s, ttft_s, all_hit_tokens)
 
 
 def split_by_replica(trace: Trace, replica: Int32s) -> Trace:

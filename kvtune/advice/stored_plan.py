@@ -9,16 +9,16 @@ import msgspec
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.registry import ENGINES
-from kvtune.engines.vllm.batching import default_batching
 from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.models.catalog import load_model
-from kvtune.models.cost import CostModel
+from kvtune.models.cost import CostModel, stated_utilization
 from kvtune.models.description import parse_description
 from kvtune.models.gpus import load_gpu
 from kvtune.models.model import Model
 from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement, RouterName
+from kvtune.records.common import Settings
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import PlannedSettings, Recommendation, TierResult
 from kvtune.units import Size, format_bytes
@@ -56,7 +56,7 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
                 size_bytes = blocks * tier.capacity_bytes // max(tier.capacity_blocks, 1)
                 sizes[tier.tier] = Size(size_bytes, "bytes", format_bytes(size_bytes))
     else:
-        cost = _with_planned_rates(replica, stored)
+        cost = _with_planned_rates(replica, stored, report.settings)
         sizes = {
             t.tier: Size(t.capacity_bytes, "bytes", format_bytes(t.capacity_bytes))
             for t in report.tiers
@@ -64,7 +64,7 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
         if any(warning.code == "hbm_estimated" for warning in report.warnings):
             del sizes[Medium.HBM]
     # What was only a default follows the new GPU or trace.
-    usual = vars(default_batching(load_gpu(stored.gpu)))
+    usual = vars(ENGINES[stored.engine].default_batching(load_gpu(stored.gpu)))
     batching = {key: getattr(stored, key) for key in usual if getattr(stored, key) != usual[key]}
     usual_pages = report.trace.block_tokens, ENGINES[stored.engine].page_tokens_for(replica)
     return FleetSpec(
@@ -91,13 +91,14 @@ def plan_of(tiers: Sequence[TierResult]) -> Plan:
     return Plan(names, tuple(map(_tier_spec, tiers)))
 
 
-def _with_planned_rates(replica: Replica, stored: PlannedSettings) -> CostModel:
+def _with_planned_rates(replica: Replica, stored: PlannedSettings, settings: Settings) -> CostModel:
     """What a user stated of GPUs and links carries over. What was measured on others doesn't."""
     cost = CostModel.for_replica(replica)
+    cost = replace(cost, constants=stored.step_constants or cost.constants)
     if stored.calibration_device is not None:
         return cost
     return cost.overridden(
-        utilization=stored.utilization,
+        utilization=stated_utilization(settings),
         host_bytes_per_s=stored.dram_load_bytes_per_s / stored.tp,
         ssd_bytes_per_s=stored.ssd_load_bytes_per_s,
     )

@@ -10,7 +10,7 @@ from kvtune.records.calibration import Calibration
 from kvtune.records.choices import EngineName
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import MOST_REPLICAS, Recommendation
-from kvtune.units import parse_bytes_per_s, parse_size
+from kvtune.units import parse_bytes_per_s, parse_duration_s, parse_size
 
 if TYPE_CHECKING:
     from kvtune.advice.fleet_spec import FleetSpec
@@ -27,7 +27,9 @@ MODEL = option(
     "A preset (`kvtune list models`), a checkpoint, a Hugging Face id or a .toml.",
     file=FileUse.INPUT,
 )
-CALIBRATION = option("FILE", "Rates from `validate --write-calibration`.", file=FileUse.INPUT)
+CALIBRATION = option(
+    "FILE", "Rates from `validate --write-calibration`, or fitted ones.", file=FileUse.INPUT
+)
 
 
 def price(help: str) -> Any:
@@ -67,7 +69,11 @@ class ModelOptions(Options, section=_SECTION):
 
 
 class ServerOptions(ModelOptions, section=_SECTION):
-    gpu: str | None = option("NAME", "See `kvtune list gpus`.", usual=DEFAULT_GPU)
+    gpu: str | None = option(
+        "NAME",
+        "See `kvtune list gpus`, or NAME:memory=96GiB:tflops=500:bandwidth=1.8TB/s.",
+        usual=DEFAULT_GPU,
+    )
     ep: int | None = option("N", "GPUs that divide the experts.", usual=1, at_least=1)
     attention_dp: int | None = option(
         "N", "Ranks of --tp GPUs in a server, each with its own cache.", usual=1, at_least=1
@@ -87,9 +93,12 @@ class ServerOptions(ModelOptions, section=_SECTION):
     engine: EngineName | None = option(
         "", "Whose policies and flags; any lifts all limits.", usual=EngineName.VLLM
     )
-    utilization: float | None = share("Of peak FLOP/s in prefill.", usual=0.5, at_least=0.001)
-    host_bandwidth: str | None = option("RATE", "DRAM to each GPU.", usual="40GB/s")
+    utilization: float | None = share("Of peak FLOP/s in prefill.", usual="fitted", at_least=0.001)
+    host_bandwidth: str | None = option("RATE", "DRAM to each GPU.", usual="43GB/s")
     ssd_bandwidth: str | None = option("RATE", "SSD to a replica.", usual="6GB/s")
+    front_end_time: str | None = option(
+        "TIME", "That a request spends outside the engine.", usual="fitted"
+    )
     calibration: str | None = CALIBRATION
 
     def fleet(self, plan: Recommendation | None = None, **chosen: Any) -> "FleetSpec":
@@ -142,7 +151,10 @@ class ServerOptions(ModelOptions, section=_SECTION):
         if self.calibration is not None:
             cost = cost.calibrated(parsed_document("--calibration", self.calibration, Calibration))
         return cost.overridden(
-            utilization=self.utilization, host_bytes_per_s=host, ssd_bytes_per_s=ssd
+            utilization=self.utilization,
+            host_bytes_per_s=host,
+            ssd_bytes_per_s=ssd,
+            front_end_s=parsed_if_given("--front-end-time", self.front_end_time, parse_duration_s),
         )
 
 

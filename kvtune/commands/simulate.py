@@ -6,7 +6,7 @@ from kvtune.commands.plan import PLAN, other_trace_message, planned_trace
 from kvtune.commands.progress import SILENT, Progress
 from kvtune.commands.source import TraceSource
 from kvtune.commands.sweep import JOBS
-from kvtune.errors import unknown_name
+from kvtune.errors import InputError, unknown_name
 from kvtune.records.choices import RouterName
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Recommendation
@@ -22,6 +22,13 @@ class BatchingOptions(Options, section="Scheduler"):
         "Admit a request only if its whole prompt fits.", usual="on"
     )
     async_scheduling: bool | None = switch("Schedule a step before the last has ended.", usual="on")
+    scheduler_recv_interval: int | None = option(
+        "N",
+        "SGLang's: decode steps between looks at new requests.",
+        usual=1,
+        at_least=1,
+        at_most=10**6,
+    )
 
 
 class SchedulerOptions(BatchingOptions, section="Scheduler"):
@@ -39,6 +46,11 @@ class SimulateOptions(KnobOptions, SchedulerOptions, ServerOptions):
 
     plan: str | Recommendation | None = PLAN
     router: Texts = option("R", f"{', '.join(RouterName)}.", usual=RouterName.PREFIX)
+    concurrency: int | None = option(
+        "N",
+        "Ignore the trace's times: N clients each send the next request once answered.",
+        at_least=1,
+    )
     ttft_target: str | None = option("TIME", "Find the highest load whose p90 TTFT meets it.")
     gpu_price: float | None = GPU_PRICE
     seed: int | None = option("N", "Of the random router.", usual=0, at_least=0)
@@ -57,6 +69,11 @@ def simulate(
 
     routers = parsed_list("--router", options.router, _router)
     target_s = parsed_if_given("--ttft-target", options.ttft_target, parse_duration_s)
+    if options.concurrency and (options.ttft_target or options.admission_limit):
+        raise InputError(
+            "--concurrency sets the load itself, so it can't go with --ttft-target or "
+            "--admission-limit. Drop one."
+        )
     plan = None if options.plan is None else parsed_document("--plan", options.plan, Recommendation)
     fleet = options.fleet(
         plan,
@@ -66,6 +83,7 @@ def simulate(
         knobs=options.knobs(),
         admission_limit=options.admission_limit,
         seed=options.seed,
+        concurrency=options.concurrency,
     )
     price = options.gpu_price
     if plan and price is None:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import Plan
+from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
@@ -22,6 +23,8 @@ class Batching:
     reserve_full_isl: bool = True
     watermark: float = 0.0
     async_scheduling: bool = True
+    prefill_first: bool = False  # a step is all prefill while there is any, and decoding waits
+    scheduler_recv_interval: int = 1  # decode steps between looks at new requests
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Engine(ABC):
     replica: Replica
     block_tokens: int
     hybrid: HybridSetup | None = None  # under its default settings
+
+    @classmethod
+    @abstractmethod
+    def default_batching(cls, gpu: Gpu) -> Batching: ...
 
     @classmethod
     def page_tokens_for(cls, replica: Replica) -> int:

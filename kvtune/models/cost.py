@@ -2,39 +2,42 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Self, cast, overload
 
 import msgspec
+import numpy as np
 
 from kvtune.errors import InputError, unknown_name
 from kvtune.models.kv_groups import Counts, Floats
+from kvtune.models.links import (
+    DEFAULT_HOST_BYTES_PER_S,
+    DEFAULT_SSD_BYTES_PER_S,
+    Link,
+    checked_bandwidth,
+    default_links,
+    host_link,
+    ssd_link,
+    through_host,
+)
 from kvtune.models.replica import Replica
-from kvtune.records.calibration import Calibration, Rate, Seconds
+from kvtune.models.step_time import GRAPH_TOKENS, StepRates, shipped_constants
+from kvtune.models.time_errors import time_error_notice
+from kvtune.records.calibration import Calibration, Rate, Seconds, StepConstants
+from kvtune.records.choices import EngineName
 from kvtune.records.common import Notice, Settings
 from kvtune.records.media import Medium
-from kvtune.units import GB
 
-DEFAULT_UTILIZATION = 0.5
-DEFAULT_MEMORY_UTILIZATION = 0.8
-DEFAULT_HOST_BYTES_PER_S = 40.0 * GB
-DEFAULT_SSD_BYTES_PER_S = 6.0 * GB
-
-# docs/cost-model.md derives these.
-CHUNK_TOKENS = 256
-HOST_COPY_LATENCY_S = 10e-6
-SSD_READ_LATENCY_S = 100e-6
-
+_FORMER_UTILIZATION = 0.5  # the default of plans without `step_constants`
+_STATED_KINDS = {
+    "weight_flops_per_s": Rate,
+    "attention_flops_per_s": Rate,
+    "memory_bytes_per_s": Rate,
+    "segment_overhead_s": Seconds,
+    "request_overhead_s": Seconds,
+}
 _ChunkTokens = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
-
-
-@dataclass(frozen=True)
-class Link:
-    """The whole path from a tier to a replica's GPUs."""
-
-    bytes_per_s: float
-    chunk_latency_s: float
-    chunk_tokens: int
 
 
 @dataclass(frozen=True)
@@ -48,39 +51,20 @@ class Provenance:
 
 @dataclass(frozen=True)
 class CostModel:
-    """The rates that a replica achieves, summed over its GPUs."""
+    """The step-time model's rates for a replica, but for those that were stated or measured."""
 
     replica: Replica
-    weight_flops_per_s: float
-    attention_flops_per_s: float
+    constants: StepConstants
     links: dict[str, Link]
-    memory_bytes_per_s: float  # in a decode step
-    segment_overhead_s: float  # for each prefill segment after a request's first
-    request_overhead_s: float = 0.0  # for a request that computes anything
+    stated: dict[str, float] = field(default_factory=dict)  # by their names in `settings`
     provenance: Provenance | None = None
+    engine: EngineName = EngineName.VLLM
 
     @classmethod
-    def for_replica(
-        cls,
-        replica: Replica,
-        *,
-        utilization: float | None = None,
-        host_bytes_per_s: float | None = None,
-        ssd_bytes_per_s: float | None = None,
-    ) -> Self:
-        """Derive the rates from the GPU's peak. The host link is per GPU, the SSD per replica."""
-        flops_per_s = replica.tp * replica.gpu.flops_per_s * DEFAULT_UTILIZATION
-        memory = replica.tp * replica.gpu.memory_bytes_per_s * DEFAULT_MEMORY_UTILIZATION
-        links: dict[str, Link] = {
-            Medium.DRAM: _host_link(replica.tp * DEFAULT_HOST_BYTES_PER_S),
-            Medium.SSD: _ssd_link(DEFAULT_SSD_BYTES_PER_S),
-        }
-        weight_read_s = replica.model.active_weight_bytes / memory
-        return cls(replica, flops_per_s, flops_per_s, links, memory, weight_read_s).overridden(
-            utilization=utilization,
-            host_bytes_per_s=host_bytes_per_s,
-            ssd_bytes_per_s=ssd_bytes_per_s,
-        )
+    def for_replica(cls, replica: Replica, **overrides: float | None) -> Self:
+        """The host link is per GPU, the SSD per replica."""
+        links = default_links(replica.tp)
+        return cls(replica, shipped_constants(), links).overridden(**overrides)
 
     @classmethod
     def from_settings(cls, replica: Replica, settings: Settings) -> Self:
@@ -96,15 +80,14 @@ class CostModel:
         provenance = None
         if (device := _setting(settings, "calibration_device", str | None)) is not None:
             provenance = Provenance(device, _setting(settings, "calibration_on_gpu", bool))
-        return cls(
-            replica,
-            _setting(settings, "weight_flops_per_s", Rate),
-            _setting(settings, "attention_flops_per_s", Rate),
-            links,
-            _setting(settings, "memory_bytes_per_s", Rate),
-            _setting(settings, "segment_overhead_s", Seconds),
-            _setting(settings, "request_overhead_s", Seconds),
-            provenance,
+        stored = {key: _setting(settings, key, kind) for key, kind in _STATED_KINDS.items()}
+        constants = _setting(settings, "step_constants", StepConstants | None)
+        cost = cls(replica, constants or shipped_constants(), links, provenance=provenance)
+        if constants is None and provenance is None:  # from before there was a fitted model
+            return cost.overridden(utilization=stated_utilization(settings))
+        own = {key: getattr(cost, key) for key in stored}
+        return replace(
+            cost, stated={k: v for k, v in stored.items() if not math.isclose(v, own[k])}
         )
 
     def overridden(
@@ -113,39 +96,37 @@ class CostModel:
         utilization: float | None = None,
         host_bytes_per_s: float | None = None,
         ssd_bytes_per_s: float | None = None,
+        front_end_s: float | None = None,
     ) -> Self:
         """Put the rates that a user gave in place of these."""
         cost, links = self, dict(self.links)
         if utilization is not None:
-            rate = self.replica.tp * self.replica.gpu.flops_per_s * utilization
-            cost = replace(cost, weight_flops_per_s=rate, attention_flops_per_s=rate)
+            rate = self.peak_flops_per_s * utilization
+            rates = {"weight_flops_per_s": rate, "attention_flops_per_s": rate}
+            cost = replace(cost, stated=cost.stated | rates)
+        if front_end_s is not None:
+            constants = msgspec.structs.replace(self.constants, front_end_s=front_end_s)
+            cost = replace(cost, constants=constants)
         if host_bytes_per_s is not None:
-            per_gpu = _bandwidth("host link", host_bytes_per_s, DEFAULT_HOST_BYTES_PER_S)
-            links[Medium.DRAM] = _host_link(self.replica.tp * per_gpu)
+            per_gpu = checked_bandwidth("host link", host_bytes_per_s, DEFAULT_HOST_BYTES_PER_S)
+            links[Medium.DRAM] = host_link(self.replica.tp * per_gpu)
         if ssd_bytes_per_s is not None:
-            links[Medium.SSD] = _ssd_link(
-                _bandwidth("SSD", ssd_bytes_per_s, DEFAULT_SSD_BYTES_PER_S)
-            )
-        return replace(cost, links=links if links == self.links else _through_host(links))
+            per_replica = checked_bandwidth("SSD", ssd_bytes_per_s, DEFAULT_SSD_BYTES_PER_S)
+            links[Medium.SSD] = ssd_link(per_replica)
+        return replace(cost, links=links if links == self.links else through_host(links))
 
     def calibrated(self, calibration: Calibration) -> Self:
         """Put measured rates in place of these. What wasn't measured stays."""
         _check_same_replica(calibration, self.replica)
-        measured = {
-            "weight_flops_per_s": calibration.weight_flops_per_s,
-            "attention_flops_per_s": calibration.attention_flops_per_s,
-            "memory_bytes_per_s": calibration.memory_bytes_per_s,
-            "segment_overhead_s": calibration.segment_overhead_s,
-            "request_overhead_s": calibration.request_overhead_s,
-        }
-        rates: dict[str, Any] = {key: rate for key, rate in measured.items() if rate is not None}
+        measured = {key: getattr(calibration, key) for key in _STATED_KINDS}
+        stated = self.stated | {key: rate for key, rate in measured.items() if rate is not None}
         # A measured load rate already holds the latency of its chunks.
         links = dict(self.links)
         if calibration.dram_load_bytes_per_s is not None:
             links[Medium.DRAM] = Link(
                 calibration.dram_load_bytes_per_s, 0.0, links[Medium.DRAM].chunk_tokens
             )
-            links = _through_host(links)
+            links = through_host(links)
         if calibration.ssd_load_bytes_per_s is not None:
             links[Medium.SSD] = Link(
                 calibration.ssd_load_bytes_per_s, 0.0, links[Medium.SSD].chunk_tokens
@@ -153,7 +134,71 @@ class CostModel:
         provenance = Provenance(
             calibration.device, calibration.measured_on_gpu, tuple(calibration.warnings)
         )
-        return replace(self, links=links, provenance=provenance, **rates)
+        constants = calibration.step_constants or self.constants
+        return replace(self, constants=constants, links=links, stated=stated, provenance=provenance)
+
+    @cached_property
+    def _fitted(self) -> StepRates:
+        return StepRates.of(self.replica, self.constants)
+
+    @property
+    def peak_flops_per_s(self) -> float:
+        return self.replica.tp * self.replica.gpu.flops_per_s
+
+    @property
+    def weight_flops_per_s(self) -> float:
+        return self.stated.get("weight_flops_per_s", self._fitted.weight_flops_per_s)
+
+    @property
+    def attention_flops_per_s(self) -> float:
+        return self.stated.get("attention_flops_per_s", self._fitted.attention_flops_per_s)
+
+    @property
+    def memory_bytes_per_s(self) -> float:
+        return self.stated.get("memory_bytes_per_s", self._fitted.memory_bytes_per_s)
+
+    @property
+    def kv_bytes_per_s(self) -> float:
+        return self.stated.get("memory_bytes_per_s", self._fitted.kv_bytes_per_s)
+
+    @property
+    def segment_overhead_s(self) -> float:
+        """For each prefill segment after a request's first, which reads the weights again."""
+        read_s = self.replica.model.active_weight_bytes / self.memory_bytes_per_s
+        return self.stated.get("segment_overhead_s", read_s)
+
+    @property
+    def request_overhead_s(self) -> float:
+        """For a request that computes anything."""
+        return self.stated.get("request_overhead_s", 0.0)
+
+    @property
+    def token_s(self) -> float:
+        """What a token adds to a step, apart from its attention."""
+        return 2 * self.replica.model.active_weights / self.weight_flops_per_s
+
+    @property
+    def launch_s(self) -> float:
+        """The least that a prefill step takes outside CUDA graphs."""
+        is_sglang, constants = self.engine is EngineName.SGLANG, self.constants
+        layer_s = constants.sglang_launch_layer_s if is_sglang else constants.launch_layer_s
+        return self.replica.model.layers * layer_s
+
+    def step_s(self, tokens: Counts | Floats) -> Floats:
+        """Return the time of a step of `tokens`, apart from its attention."""
+        read_s = self.replica.step_weight_bytes(tokens) / self.memory_bytes_per_s
+        return np.asarray(self._fitted.step_overhead_s + read_s + tokens * self.token_s)
+
+    def decode_attention_s(self, kv_bytes: Floats, flops: Floats) -> Floats:
+        return np.maximum(kv_bytes / self.kv_bytes_per_s, flops / self.attention_flops_per_s)
+
+    def idle_ttft_s(self, tokens: Counts, compute_s: Floats, step_tokens: int) -> Floats:
+        """Return the TTFT of requests that each have the replica to themselves, without loads."""
+        steps = np.maximum(-(-tokens // step_tokens), 1)
+        each = np.maximum(tokens, 1) / steps
+        steps_s = compute_s + steps * (self.step_s(each) - each * self.token_s)
+        launches_s = (each > GRAPH_TOKENS) * steps * self.launch_s
+        return np.asarray(self.constants.front_end_s + np.maximum(steps_s, launches_s))
 
     @overload
     def compute_time_s(self, tokens: int, flops: float, holes: int = 0) -> float: ...
@@ -162,7 +207,7 @@ class CostModel:
     def compute_time_s(
         self, tokens: int | Counts, flops: float | Floats, holes: int | Counts = 0
     ) -> float | Floats:
-        """Return one request's time to compute `tokens` tokens that take `flops` FLOPs in all."""
+        """Return what a request adds to its steps, with `tokens` that take `flops` in all."""
         weight_flops = tokens * float(2 * self.replica.model.active_weights)
         weights_s = weight_flops / self.weight_flops_per_s
         attention_s = (flops - weight_flops) / self.attention_flops_per_s
@@ -191,7 +236,7 @@ class CostModel:
 
     def settings(self) -> Settings:
         """Return the rates in force. All are per replica."""
-        peak_flops_per_s = self.replica.tp * self.replica.gpu.flops_per_s
+        peak_flops_per_s = self.peak_flops_per_s
         settings: Settings = {
             "peak_flops_per_s": peak_flops_per_s,
             "utilization": round(self.weight_flops_per_s / peak_flops_per_s, 6),
@@ -200,6 +245,8 @@ class CostModel:
             "memory_bytes_per_s": self.memory_bytes_per_s,
             "request_overhead_s": self.request_overhead_s,
             "segment_overhead_s": self.segment_overhead_s,
+            "step_overhead_s": self._fitted.step_overhead_s,
+            "step_constants": msgspec.to_builtins(self.constants),
             "calibration_device": self.provenance.device if self.provenance else None,
             "calibration_on_gpu": self.provenance.measured_on_gpu if self.provenance else None,
         }
@@ -210,9 +257,9 @@ class CostModel:
         return settings
 
     def warnings(self) -> tuple[Notice, ...]:
-        """Say why calibrated rates may not be those of this replica's GPUs."""
+        """Say how good the times are, or why calibrated rates may not be this replica's."""
         if self.provenance is None:
-            return ()
+            return (time_error_notice(self.replica),)
         device, gpu, notices = (
             self.provenance.device,
             self.replica.gpu.name,
@@ -233,24 +280,10 @@ class CostModel:
         return notices
 
 
-def _host_link(bytes_per_s: float) -> Link:
-    return Link(bytes_per_s, HOST_COPY_LATENCY_S, CHUNK_TOKENS)
-
-
-def _ssd_link(bytes_per_s: float) -> Link:
-    return Link(bytes_per_s, SSD_READ_LATENCY_S + HOST_COPY_LATENCY_S, CHUNK_TOKENS)
-
-
-def _through_host(links: dict[str, Link]) -> dict[str, Link]:
-    """What is read from SSD crosses the host link too, so it can't be faster."""
-    bytes_per_s = min(links[Medium.SSD].bytes_per_s, links[Medium.DRAM].bytes_per_s)
-    return links | {Medium.SSD: replace(links[Medium.SSD], bytes_per_s=bytes_per_s)}
-
-
 def _check_same_replica(calibration: Calibration, replica: Replica) -> None:
     measured = (calibration.model, calibration.tp, calibration.kv_dtype)
     wanted = (replica.model.name, replica.tp, replica.kv_dtype)
-    if measured != wanted:
+    if measured not in (wanted, (None, None, None)):
         form = "{} at --tp {} with {} KV"
         raise InputError(
             f"the calibration was measured for {form.format(*measured)}, not for "
@@ -266,10 +299,9 @@ def _setting(settings: Settings, key: str, kind: Any) -> Any:
         raise InputError(f"the plan's setting {key} {problem}. Run recommend again.") from None
 
 
-def _bandwidth(of: str, bytes_per_s: float, default: float) -> float:
-    if not 0 < bytes_per_s < math.inf:
-        raise InputError(
-            f"the {of} bandwidth can't be {bytes_per_s:g} bytes a second. "
-            f"Give one above zero, like {default / GB:g}GB/s."
-        )
-    return bytes_per_s
+def stated_utilization(settings: Settings) -> float | None:
+    """The `--utilization` that a plan was made with. It gives weights and attention one rate."""
+    is_one_rate = settings.get("weight_flops_per_s") == settings.get("attention_flops_per_s")
+    utilization: float = _setting(settings, "utilization", Rate)
+    is_old_default = "step_constants" not in settings and utilization == _FORMER_UTILIZATION
+    return utilization if is_one_rate and not is_old_default else None

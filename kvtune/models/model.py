@@ -130,6 +130,10 @@ class Model:
         return found
 
     @cached_property
+    def unsplit_weights(self) -> list[Weights]:
+        return self.weights()
+
+    @cached_property
     def active_weights(self) -> int:
         """The matrix weights that a token passes through, without embeddings and output head."""
         return round(sum(each.active_count for each in self.weights() if each.part != "head"))

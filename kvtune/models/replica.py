@@ -20,7 +20,7 @@ from kvtune.units import format_bytes
 LEAST_USEFUL_KV_TOKENS = 4096
 STATE_DTYPES = ("auto", "float32")
 # vLLM's kernels on these read a sparse model's fp8 latent without DeepSeek's scales.
-_PLAIN_LATENT_GPUS = ("blackwell", "cdna3")
+_PLAIN_LATENT_GPUS = ("blackwell", "cdna3", "cdna4")
 
 
 @dataclass(frozen=True)
@@ -97,17 +97,24 @@ class Replica:
         others_bytes = sum(each.size_bytes for each in weights) - routed_bytes
         return round(others_bytes + routed_bytes / self.attention_dp)
 
-    def step_weight_bytes(self, tokens: Counts) -> Floats:
+    def step_weight_bytes(self, tokens: Counts | Floats) -> Floats:
         """Return the weights that a step of `tokens` reads, if each picks its experts at random.
 
         Data-parallel ranks are taken to be equally busy, and all their tokens reach these experts.
         """
-        weights, experts = self.model.weights(), self.model.experts
+        weights, experts = self.model.unsplit_weights, self.model.experts
         routed_bytes = sum(each.size_bytes for each in weights if each.part == "experts")
         common_bytes = sum(each.active_bytes for each in weights if each.part != "experts")
         missed_share = 1 - experts.per_token / experts.count if experts else 1.0
         reached_share = 1 - missed_share ** (tokens.astype(np.float64) * self.attention_dp)
         return common_bytes + reached_share * routed_bytes / self.attention_dp
+
+    def decode_bytes(self, tokens: Counts) -> Floats:
+        """Return the KV that a token reads after `tokens`, and the states that it rewrites."""
+        states = (
+            g.layers * self.layer_bytes(g) for g in self.model.kv_groups if not g.is_attention
+        )
+        return self.model.decode_kv_bytes(tokens, self.kv_format) + 2 * sum(states)
 
     def hbm_for_kv_bytes(self) -> int:
         """Estimate the GPU memory that is left for the KV cache."""

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from kvtune.records.calibration import StepConstants
 from kvtune.records.choices import EngineName, HitRule, Objective, Placement, RouterName
 from kvtune.records.common import CacheResult, Record, Settings, TraceDocument
 from kvtune.records.sizing import Sizing
@@ -154,6 +155,9 @@ class PlannedSettings(Record):
     max_num_seqs: _Count | None = None
     reserve_full_isl: bool | None = None
     async_scheduling: bool | None = None
+    prefill_first: bool | None = None
+    scheduler_recv_interval: _Count | None = None
+    step_constants: StepConstants | None = None
     watermark: Annotated[float, Meta(ge=0, lt=1)] | None = None
 
 

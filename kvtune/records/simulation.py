@@ -54,6 +54,7 @@ class Service(Record, kw_only=True):
     ttft_p50_s: float
     ttft_p90_s: float
     ttft_p99_s: float
+    tpot_mean_s: float | None  # of requests with a second token
     inter_token_p50_s: float | None
     inter_token_p90_s: float | None
     inter_token_p99_s: float | None

@@ -18,14 +18,19 @@ _IN_BRIEF = {
     "latent_kept_once": "latent KV stored once",
     "eviction_ends_sharing": "dropping tokens ends prefix sharing",
 }
+_ALREADY_BRIEF = ("time_error",)
 
 
 def standing_alone(warnings: Sequence[Notice], page: Page) -> list[Notice]:
-    return [w for w in warnings if w.code not in _IN_BRIEF and w.code not in page.stated]
+    return [w for w in warnings if not _in_brief(w) and w.code not in page.stated]
+
+
+def _in_brief(warning: Notice) -> str | None:
+    return warning.message if warning.code in _ALREADY_BRIEF else _IN_BRIEF.get(warning.code)
 
 
 def brief_notes(warnings: Sequence[Notice]) -> str:
-    brief = dict.fromkeys(_IN_BRIEF[w.code] for w in warnings if w.code in _IN_BRIEF)
+    brief = dict.fromkeys(filter(None, map(_in_brief, warnings)))
     return f"Notes: {'; '.join(brief)}. " if brief else ""
 
 

@@ -11,24 +11,41 @@ from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import NONE
 from kvtune.traces.tree import Floats, Int64s
 
+_CLIENT_S = 1e-6  # a client is never quick enough for the step that starts as it is answered
+
 
 class Arrivals(Struct):
     entry_s: Floats  # by request; a wait for an answer moves it
     timed: Int64s  # those that wait for no answer, in order
     follower: Int64s  # by request: the one that waits for its answer, or NONE. May be empty
     released: Heap  # followers whose wait is over, by time
+    clients: int  # if not 0, the timed ones go in turn, each as soon as a client is free
     state: Row
 
     @classmethod
-    def of(cls, entry_s: Floats, is_sent: NDArray[np.bool_], waits_for: Int64s | None) -> Self:
+    def of(
+        cls,
+        entry_s: Floats,
+        is_sent: NDArray[np.bool_],
+        waits_for: Int64s | None,
+        clients: int | None,
+    ) -> Self:
         """`waits_for` names an earlier request or NONE, and no request twice."""
         follower, is_timed = np.zeros(0, np.int64), is_sent
         if waits_for is not None:
             waits = is_sent & (waits_for != NONE) & is_sent[waits_for]
             follower, is_timed = np.full(len(entry_s), NONE), is_sent & ~waits
             follower[waits_for[waits]] = np.flatnonzero(waits)
-        order, state = np.argsort(entry_s, kind="stable"), new_row(timed=np.int64)
-        return cls(entry_s.copy(), order[is_timed[order]], follower, Heap.of(len(follower)), state)
+        order, state = (
+            np.argsort(entry_s, kind="stable"),
+            new_row(timed=np.int64, answered=np.int64),
+        )
+        timed, entry_s = order[is_timed[order]], entry_s.copy()
+        if clients:
+            entry_s[:], entry_s[timed[clients:]] = 0.0, math.inf
+        return cls(
+            entry_s, timed, follower, Heap.of(len(follower)), min(clients or 0, len(timed)), state
+        )
 
     def next_s(self) -> float:
         return min(self.next_timed_s(), self.next_released_s())
@@ -50,6 +67,10 @@ class Arrivals(Struct):
         return request
 
     def note_answer(self, request: int, now_s: float) -> None:
+        turn = self.clients + self.state.answered
+        self.state.answered += 1
+        if self.clients and turn < len(self.timed):
+            self.entry_s[self.timed[turn]] = now_s + _CLIENT_S
         if len(self.follower) and self.follower[request] != NONE:
             follower = self.follower[request]
             self.entry_s[follower] = max(self.entry_s[follower], now_s)

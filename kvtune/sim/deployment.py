@@ -25,6 +25,7 @@ class Deployment:
     router: RouterName = RouterName.PREFIX
     admission_limit: float | None = None  # of the fleet's cache, that the working set may fill
     seed: int = 0
+    concurrency: int | None = None  # clients that each send the next request once answered
 
     def in_pages(self, block_tokens: int) -> Self:
         """The same deployment for a trace whose blocks are its pages, if a scheduler can run it."""
@@ -81,7 +82,7 @@ class Deployment:
 
     def settings(self) -> Settings:
         """All but the tiers."""
-        keys = ("page_tokens", "replicas", "router", "admission_limit", "seed")
+        keys = ("page_tokens", "replicas", "router", "admission_limit", "seed", "concurrency")
         fleet = {key: getattr(self, key) for key in keys} | vars(self.batching)
         hybrid = self.hybrid.settings() if self.hybrid else {}
         return self.cost.replica.settings() | self.cost.settings() | hybrid | fleet

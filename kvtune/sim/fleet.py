@@ -70,9 +70,13 @@ def run_fleet(
         log=MoveLog.with_room(0) if log is None else log,
         hybrid=deployment.hybrid,
     )
-    arrivals = Arrivals.of(entry_times_s(trace, deployment), is_sent, waits_for)
+    arrivals = Arrivals.of(
+        entry_times_s(trace, deployment), is_sent, waits_for, deployment.concurrency
+    )
     replicas = _new_replicas(caches, deployment, arrivals, int(most_tokens(trace)[is_sent].max()))
-    are_coupled = waits_for is not None or any(tier.is_shared for tier in deployment.plan.tiers)
+    answers_send = waits_for is not None or deployment.concurrency is not None
+    is_shared = any(tier.is_shared for tier in deployment.plan.tiers)
+    are_coupled = len(replicas) > 1 and (answers_send or is_shared)
     fleet = _Fleet(
         StructList.of(replicas), Router.of(trace, deployment), Heap.of(len(replicas)), are_coupled
     )
@@ -127,6 +131,9 @@ def _new_replicas(
             step_tokens=deployment.step_tokens,
             reserves_whole_prompt=batching.reserve_full_isl,
             watermark_pages=int(batching.watermark * pool_pages),
+            is_prefill_first=batching.prefill_first,
+            steps_ahead=int(batching.async_scheduling),
+            poll_steps=batching.scheduler_recv_interval - 1,
             running=np.zeros(most_running, np.int32),
             state=new_state(),
         )
@@ -177,6 +184,7 @@ def _run_replica(replica: Scheduler, arrival_s: float, is_coupled: bool) -> bool
     while not (has_run and is_coupled):
         if state.is_in_step and state.clock_s <= arrival_s:
             replica.finish_step()
+            arrival_s = replica.arrivals.next_s()  # an answer may have caused one
             if not is_coupled:
                 run_steady_steps(replica, arrival_s)
         elif not state.is_in_step and state.clock_s < arrival_s:

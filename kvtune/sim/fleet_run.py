@@ -43,8 +43,21 @@ class FleetRun:
 
     @cached_property
     def ttft_s(self) -> Floats:
-        """Of each request that was served."""
-        return np.asarray((self.requests.first_token_s - self.trace.arrival_s)[self.was_served])
+        """Of each request that was served, as its client sees it."""
+        in_engine_s = (self.requests.first_token_s - self.sent_s)[self.was_served]
+        return np.asarray(in_engine_s + self.deployment.cost.constants.front_end_s)
+
+    @property
+    def sent_s(self) -> Floats:
+        return self.entry_s if self.deployment.concurrency else self.trace.arrival_s
+
+    @property
+    def tpot_mean_s(self) -> float | None:
+        """The mean over requests of each one's time per token after its first."""
+        rows = self.requests[self.was_served]
+        later_tokens = rows.final_tokens - rows.input_tokens - 1
+        decode_s, decodes = rows.last_token_s - rows.first_token_s, later_tokens > 0
+        return float((decode_s[decodes] / later_tokens[decodes]).mean()) if decodes.any() else None
 
     @property
     def token_hit_ratio(self) -> float:

@@ -29,6 +29,7 @@ def new_requests(trace: Trace, output_can_be_hit: bool) -> Table:
         working_pages=np.int32,  # for its windows and states
         seat=np.int32,  # in a pool of slots
         next_waiting=np.int32,
+        arrival_step=np.int64,  # that was running on its replica, or NONE
         is_in_step=np.bool_,
         was_looked_up=np.bool_,
         was_admitted=np.bool_,

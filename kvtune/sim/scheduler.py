@@ -1,4 +1,4 @@
-"""One replica's continuous batching, as vLLM 0.35.0 does it when synchronous and first come."""
+"""One replica's continuous batching, first come first served, as vLLM or SGLang does it."""
 
 import math
 
@@ -26,6 +26,7 @@ def new_state() -> Row:
         backlog_s=np.float64,  # of prefill that is yet to be done
         decode_s=np.float64,  # what all its requests' prompts add to a decode step
         finished=np.int64,
+        prefill_step=np.int64,  # the latest with any prefill
         finished_output_tokens=np.int64,
         **dict.fromkeys((*counts, *TOTALS, *PEAKS), np.int64),
     )
@@ -43,6 +44,9 @@ class Scheduler(Struct):
     step_tokens: int
     reserves_whole_prompt: bool
     watermark_pages: int
+    is_prefill_first: bool
+    steps_ahead: int  # that are already scheduled while one runs
+    poll_steps: int  # decode steps that a new request waits for beyond those
     running: Int32s  # in order of admission
     state: Row
 
@@ -53,34 +57,60 @@ class Scheduler(Struct):
         self.enqueue(now.request, False)
         state.backlog_s += row.backlog_s
         state.decode_s += self.cost.decode_s[row.input_tokens]
+        row.arrival_step = state.steps if state.is_in_step else NONE
         if not state.is_in_step:
             state.clock_s = now.time_s
 
     def start_step(self) -> None:
+        """Without work to overlap, the scheduler sees every request that has arrived."""
         state, now_s = self.state, float(self.state.clock_s)
         self.meter(now_s)
+        state.clock_s = math.inf
+        for attempt in range(0 if self.is_prefill_first else 1, 3):
+            if not state.is_in_step and (attempt < 2 or state.waiting):
+                self.fill_step(now_s, attempt > 0, attempt == 2)
+        if not state.is_in_step:
+            self.count_steps(0, 0)
+
+    def fill_step(self, now_s: float, may_decode: bool, sees_all: bool) -> None:
+        """Start a step if anything can run. If not, set the clock to when a load next ends."""
+        state = self.state
         preemptions_before, budget = state.preemptions, self.step_tokens
-        place, attention_s, overhead_s, wake_s = 0, 0.0, 0.0, math.inf
+        place, attention_s, has_prefill = 0, 0.0, False
         while budget:
-            may_admit = state.preemptions == preemptions_before
-            if place >= state.running and not (may_admit and self.admit_next(budget, now_s)):
-                break
+            if place >= state.running:
+                may_admit = state.preemptions == preemptions_before and self.could_admit()
+                if not (
+                    may_admit and (sees_all or self.sees_first()) and self.admit_next(budget, now_s)
+                ):
+                    break
             now = Moment(self.running[place], now_s)
             row, place = self.requests[now.request], place + 1
             start = int(row.computed_tokens)
+            if not may_decode and start >= row.input_tokens and start + 1 == row.tokens:
+                continue
             stop = self.pool.step_end(row, start, budget)
             if row.ready_s > now_s:
-                wake_s = min(wake_s, row.ready_s)
+                state.clock_s = min(state.clock_s, row.ready_s)
             elif stop > start and self.make_space(now, stop):
                 self.compute(now, stop)
                 budget -= stop - start
                 attention_s += self.cost.chunk_attention_s(start, stop)
-                overhead_s = self.cost.prefill_overhead_s if stop - start > 1 else overhead_s
-        tokens = self.step_tokens - budget
-        step_s = self.cost.weights_s[tokens] + attention_s + overhead_s
-        state.is_in_step = tokens > 0
-        state.clock_s = now_s + step_s if tokens else wake_s
-        self.count_steps(int(tokens > 0), tokens)
+                has_prefill |= stop - start > 1
+        if tokens := self.step_tokens - budget:
+            state.is_in_step = True
+            state.clock_s = now_s + self.cost.step_s(tokens, attention_s, has_prefill)
+            self.count_steps(1, tokens)
+            state.prefill_step = state.steps if has_prefill else state.prefill_step
+
+    def sees_first(self) -> bool:
+        """Whether the first waiting request came before this step was scheduled."""
+        state = self.state
+        arrival_step = self.requests[state.first_waiting].arrival_step
+        poll_steps = self.poll_steps * (state.prefill_step < arrival_step)
+        return bool(
+            arrival_step == NONE or state.steps >= arrival_step + self.steps_ahead + poll_steps
+        )
 
     def could_admit(self) -> bool:
         state = self.state
@@ -88,8 +118,6 @@ class Scheduler(Struct):
 
     def admit_next(self, budget: int, now_s: float) -> bool:
         """Start the first waiting request if it passes the fit test. It never preempts."""
-        if not self.could_admit():
-            return False
         state, pool, now = self.state, self.pool, Moment(self.state.first_waiting, now_s)
         row = self.requests[now.request]
         if not row.was_looked_up:

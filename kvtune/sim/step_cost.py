@@ -5,31 +5,37 @@ from typing import Self
 import numpy as np
 
 from kvtune.models.cost import CostModel
+from kvtune.models.step_time import GRAPH_TOKENS
 from kvtune.native.structs import Struct
 from kvtune.traces.tree import Floats
 
 
 class StepCost(Struct):
-    """A step's matrix products share one pass over the weights. Its attention comes on top."""
+    """A step's tokens share its overhead and its pass over the weights. Attention comes on top."""
 
-    weights_s: Floats  # by tokens in the step: reading the weights or computing, whichever binds
-    token_s: float  # one token's matrix products
+    weights_s: Floats  # by tokens in the step
+    token_s: float  # what one more adds
     attention_s: Floats  # [n] is for prefilling a prompt's first n tokens
     decode_s: Floats  # [n] is for one token's attention over n
     prefill_overhead_s: float
+    launch_s: float
 
     @classmethod
     def of(cls, cost: CostModel, step_tokens: int, longest_tokens: int) -> Self:
-        replica, model = cost.replica, cost.replica.model
-        batch, depth = np.arange(step_tokens + 1), np.arange(longest_tokens + 1)
-        token_s = 2 * model.active_weights / cost.weight_flops_per_s
-        read_s = replica.step_weight_bytes(batch) / cost.memory_bytes_per_s
-        attention_s = model.attention_flops(depth) / cost.attention_flops_per_s
-        kv_read_s = model.decode_kv_bytes(depth, replica.kv_format)
-        kv_read_s /= cost.memory_bytes_per_s
-        decode_s = np.maximum(kv_read_s, np.diff(attention_s, prepend=0.0))
-        weights_s = np.maximum(read_s, batch * token_s)
-        return cls(weights_s, token_s, attention_s, decode_s, float(cost.request_overhead_s))
+        replica, depth = cost.replica, np.arange(longest_tokens + 1)
+        flops = replica.model.attention_flops(depth)
+        return cls(
+            cost.step_s(np.arange(step_tokens + 1)),
+            cost.token_s,
+            flops / cost.attention_flops_per_s,
+            cost.decode_attention_s(replica.decode_bytes(depth), np.diff(flops, prepend=0.0)),
+            float(cost.request_overhead_s),
+            float(cost.launch_s),
+        )
+
+    def step_s(self, tokens: int, attention_s: float, has_prefill: bool) -> float:
+        step_s: float = self.weights_s[tokens] + attention_s + has_prefill * self.prefill_overhead_s
+        return max(step_s, self.launch_s) if has_prefill and tokens > GRAPH_TOKENS else step_s
 
     def chunk_attention_s(self, start: int, stop: int) -> float:
         if stop - start == 1:

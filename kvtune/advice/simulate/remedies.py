@@ -30,7 +30,7 @@ def changes_to(fleet: FleetSpec, trace: Trace) -> Iterator[Change]:
     if trace.origin.has_ids:
         if now.replicas > 1 and now.router is not RouterName.PREFIX:
             yield Change("routing", ["--router", "prefix"], replace(now, router=RouterName.PREFIX))
-        if now.admission_limit is None:
+        if now.admission_limit is None and not now.concurrency:
             yield Change("admission", ["--admission-limit", "1"], replace(now, admission_limit=1.0))
         size = _more_dram(now, trace.block_tokens)
         larger = replace(fleet, sizes={**fleet.sizes, Medium.DRAM: parse_size(size)})

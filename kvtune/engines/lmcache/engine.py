@@ -5,10 +5,12 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
-from kvtune.engines.engine import Engine
+from kvtune.engines.engine import Batching, Engine
 from kvtune.engines.vllm import engine as vllm
+from kvtune.engines.vllm.batching import default_batching
 from kvtune.engines.vllm.hybrid import knob_args
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
@@ -31,6 +33,10 @@ _STAGING_GIB = "20"  # what the server allocates at start-up anyway
 class Lmcache(Engine):
     title = VERSION
     page_tokens = VLLM_BLOCK_TOKENS
+
+    @classmethod
+    def default_batching(cls, gpu: Gpu) -> Batching:
+        return default_batching(gpu)
 
     @classmethod
     def page_tokens_for(cls, replica: Replica) -> int:

@@ -6,9 +6,11 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
-from kvtune.engines.engine import Engine
+from kvtune.engines.engine import Batching, Engine
+from kvtune.engines.sglang.batching import default_batching
 from kvtune.engines.sglang.hybrid import knob_args, knob_choices
 from kvtune.engines.sglang.memory import default_memory_share
+from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
@@ -34,6 +36,10 @@ _THROUGH, _SELECTIVE, _BACK = "write_through", "write_through_selective", "write
 
 class Sglang(Engine):
     title = VERSION
+
+    @classmethod
+    def default_batching(cls, gpu: Gpu) -> Batching:
+        return default_batching(gpu)
 
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:

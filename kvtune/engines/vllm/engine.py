@@ -5,10 +5,12 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
-from kvtune.engines.engine import Engine
+from kvtune.engines.engine import Batching, Engine
+from kvtune.engines.vllm.batching import default_batching
 from kvtune.engines.vllm.hybrid import knob_args, knob_choices
 from kvtune.engines.vllm.layout import slot_layout
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.plugins.vllm.settings import environment_for
@@ -38,6 +40,10 @@ _CONNECTOR_PARAMETERS = ("store_threshold", "max_tracker_size")
 class Vllm(Engine):
     title = VERSION
     page_tokens = VLLM_BLOCK_TOKENS
+
+    @classmethod
+    def default_batching(cls, gpu: Gpu) -> Batching:
+        return default_batching(gpu)
 
     @classmethod
     def page_tokens_for(cls, replica: Replica) -> int:

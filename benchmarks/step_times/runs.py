@@ -1,0 +1,167 @@
+"""Measured runs, read from tables, and what `kvtune simulate` gives for each."""
+
+import csv
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.engines.vllm.batching import default_batching
+from kvtune.models.catalog import load_model
+from kvtune.models.cost import CostModel
+from kvtune.models.gpus import load_gpu
+from kvtune.models.links import default_links
+from kvtune.models.model import Model
+from kvtune.models.replica import Replica
+from kvtune.records.calibration import StepConstants
+from kvtune.records.choices import EngineName
+from kvtune.sim.fleet import run_fleet
+from kvtune.traces.prefixes import NO_REQUEST, Prefixes, tree_of
+from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Int64s
+from kvtune.units import Size
+
+SINGLE, DRAM_HIT, INFERENCEX = "single", "dram-hit", "inferencex"
+_PAGE_TOKENS = 64
+_REQUESTS_PER_CLIENT = 10
+_SINGLE_OUTPUT_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Run:
+    """A time that wasn't measured is NaN."""
+
+    replica: Replica
+    engine: EngineName
+    protocol: str
+    input_tokens: int
+    output_tokens: int
+    concurrency: int
+    step_tokens: int
+    recv_interval: int
+    ttft_s: float
+    tpot_s: float
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.replica.model.name, self.replica.gpu.name
+
+    def lengths(self) -> tuple[Int64s, Int64s]:
+        """InferenceX draws each from 0.8 to 1 times the stated one."""
+        count = (
+            1 if self.protocol in (SINGLE, DRAM_HIT) else _REQUESTS_PER_CLIENT * self.concurrency
+        )
+        rng, least = np.random.default_rng(0), 0.8 if self.protocol == INFERENCEX else 1.0
+        inputs, outputs = (
+            rng.integers(round(least * most), most + 1, count)
+            for most in (self.input_tokens, self.output_tokens)
+        )
+        return inputs, outputs
+
+    def cost(self, constants: StepConstants) -> CostModel:
+        return CostModel(
+            self.replica, constants, default_links(self.replica.tp), engine=self.engine
+        )
+
+    def fills_hbm(self) -> bool:
+        """Then its times say more about the pool's size than about steps."""
+        inputs, outputs = self.lengths()
+        held_bytes = (
+            self.concurrency * (inputs + outputs / 2).mean() * self.replica.kv_bytes_per_token
+        )
+        return bool(held_bytes > 0.95 * self.replica.hbm_for_kv_bytes())
+
+
+def read_runs(path: Path, checkpoints: Path | None) -> list[Run]:
+    """A table with a `metric` column has single requests, and any other has runs under load."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    runs = (_single(r, checkpoints) if "metric" in r else _loaded(r, checkpoints) for r in rows)
+    return [run for run in runs if run]
+
+
+def simulated(run: Run, constants: StepConstants) -> tuple[float, float]:
+    """Mean TTFT and TPOT. No two prompts share a block, but for a hit in DRAM."""
+    inputs, outputs = run.lengths()
+    seen, source, sizes = np.zeros_like(inputs), np.full_like(inputs, NO_REQUEST), {}
+    if run.protocol == DRAM_HIT:  # the second prompt pushes the first out of HBM
+        inputs, outputs = np.repeat(inputs, 3), np.ones(3, np.int64)
+        seen, source = inputs // _PAGE_TOKENS * [0, 0, 1], np.array([NO_REQUEST, NO_REQUEST, 0])
+        tokens = {"hbm": run.input_tokens + _PAGE_TOKENS, "dram": 4 * run.input_tokens}
+        sizes = {tier: Size(count, "tokens", "") for tier, count in tokens.items()}
+    tree, last_run = tree_of(Prefixes(seen, source), inputs // _PAGE_TOKENS)
+    trace = Trace(tree, _PAGE_TOKENS, np.zeros(len(inputs)), last_run, inputs, outputs)
+    batching = {
+        "max_num_batched_tokens": run.step_tokens,
+        "scheduler_recv_interval": run.recv_interval,
+    }
+    fleet = FleetSpec(
+        cost=run.cost(constants),
+        sizes=sizes,
+        batching=batching,
+        engine=run.engine,
+        concurrency=run.concurrency,
+    )
+    done = run_fleet(trace, fleet.deploy(trace).deployment)
+    ttft_s = done.ttft_s[-1] if run.protocol == DRAM_HIT else done.ttft_s.mean()
+    return float(ttft_s), done.tpot_mean_s or np.nan
+
+
+def with_default_polling(run: Run) -> Run:
+    return replace(run, recv_interval=1)
+
+
+def _loaded(row: dict[str, str], checkpoints: Path | None) -> Run:
+    engine, protocol = EngineName(row["engine"]), row.get("protocol") or "fixed"
+    concurrency, interval = int(row["concurrency"]), 1
+    if (engine, protocol, row["gpu"]) == (EngineName.SGLANG, INFERENCEX, "b200"):
+        interval = 30 if concurrency >= 16 else 10  # as its launch scripts set it
+    return Run(
+        _replica(row, checkpoints),
+        engine,
+        protocol,
+        *(int(row[key]) for key in ("input_tokens", "output_tokens")),
+        concurrency,
+        int(row["step_tokens"]),
+        int(row.get("scheduler_recv_interval") or interval),
+        ttft_s=np.nan if protocol == "unknown" else float(row["ttft_mean_ms"]) / 1000,
+        tpot_s=float(row["tpot_mean_ms"]) / 1000,
+    )
+
+
+def _single(row: dict[str, str], checkpoints: Path | None) -> Run | None:
+    """Rows of speed-ups give no time."""
+    if not row["metric"].endswith("_ms"):
+        return None
+    replica, time_s = _replica(row, checkpoints), float(row["value"]) / 1000
+    is_ttft = row["metric"].startswith("ttft")
+    return Run(
+        replica,
+        EngineName.VLLM,
+        DRAM_HIT if row["cache_tier"] == "dram" else SINGLE,
+        int(row["input_tokens"]),
+        1 if is_ttft else _SINGLE_OUTPUT_TOKENS,
+        concurrency=1,
+        step_tokens=default_batching(replica.gpu).max_num_batched_tokens,
+        recv_interval=1,
+        ttft_s=time_s if is_ttft else np.nan,
+        tpot_s=np.nan if is_ttft else time_s,
+    )
+
+
+def _replica(row: dict[str, str], checkpoints: Path | None) -> Replica:
+    name = str(checkpoints / row["checkpoint"]) if checkpoints else row["checkpoint"]
+    sizes = int(row["tp"]), int(row.get("ep") or 1)
+    return _cached_replica(name, row["gpu"], *sizes, row["kv_dtype"], row["weight_dtype"] or None)
+
+
+@cache
+def _cached_replica(name: str, gpu: str, tp: int, ep: int, kv: str, weights: str | None) -> Replica:
+    return Replica(_model(name), load_gpu(gpu), tp, kv, weights, ep=ep)
+
+
+@cache
+def _model(name: str) -> Model:
+    return load_model(name)

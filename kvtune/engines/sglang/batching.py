@@ -1,0 +1,13 @@
+"""What SGLang picks for its scheduler."""
+
+from kvtune.engines.engine import Batching
+from kvtune.models.gpus import Gpu
+from kvtune.units import GIB
+
+_CHUNK_TOKENS_BELOW_GIB = {20: 2048, 60: 4096, 160: 8192}
+_MOST_RUNNING = 2048  # the least of its limits, which grow with the pool
+
+
+def default_batching(gpu: Gpu) -> Batching:
+    chunks = (n for gib, n in _CHUNK_TOKENS_BELOW_GIB.items() if gpu.memory_bytes < gib * GIB)
+    return Batching(next(chunks, 16_384), _MOST_RUNNING, prefill_first=True)

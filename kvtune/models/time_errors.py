@@ -1,0 +1,44 @@
+"""How far a replica's times can be trusted."""
+
+from collections.abc import Iterator
+
+from kvtune.models.model import Model
+from kvtune.models.replica import Replica
+from kvtune.models.step_time import shipped
+from kvtune.records.common import Notice
+
+_MEASURED_GPUS = ("h100", "h200", "b200")
+_MOST_MEASURED_TP = 8
+
+
+def family_of(model: Model) -> str:
+    if model.recurrent:
+        return "recurrent"
+    return "latent" if model.latent else "MoE" if model.experts else "dense"
+
+
+def time_error_notice(replica: Replica) -> Notice:
+    family = family_of(replica.model)
+    errors = shipped("errors")[family]
+    typical = f"{errors['tpot']:.0%} per token and {errors['ttft']:.0%} in TTFT"
+    if unmeasured := list(_unmeasured(replica)):
+        return Notice(
+            "times_unmeasured",
+            f"No measured run had {' or '.join(unmeasured)}, so times may be off by more than "
+            f"the {typical} that is typical of {family} models.",
+        )
+    return Notice("time_error", f"times for {family} models are typically off by {typical}")
+
+
+def _unmeasured(replica: Replica) -> Iterator[str]:
+    model = replica.model
+    features = {
+        f"the GPU {replica.gpu.name}": replica.gpu.name not in _MEASURED_GPUS,
+        f"more than {_MOST_MEASURED_TP} GPUs a replica": replica.tp > _MOST_MEASURED_TP,
+        "data-parallel attention": replica.attention_dp > 1,
+        "decode context parallelism": replica.dcp > 1,
+        "chunked attention": model.layers_of("chunked"),
+        "compressed attention": any(group.compress_ratio for group in model.kv_groups),
+        "Mamba2 layers": model.recurrent and model.recurrent.rule == "mamba2",
+    }
+    return (feature for feature, applies in features.items() if applies)
