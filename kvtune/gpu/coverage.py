@@ -9,7 +9,7 @@ import numpy as np
 
 from kvtune.gpu.attention.limits import HEAD_SIZES, LATENT_SIZES
 from kvtune.models.kv_groups import KvGroup
-from kvtune.models.layers import Attention
+from kvtune.models.layers import Attention, Experts, Mlp
 from kvtune.models.model import Model
 from kvtune.models.replica import Replica
 
@@ -93,7 +93,7 @@ class Coverage:
     def active_weights(self) -> int:
         """Those of the layers that run, each with a feed-forward block."""
         model, experts = self._model, self._model.experts
-        blocks = [*model.mlps, *filter(None, [experts])]
+        blocks: list[Mlp | Experts] = [*model.mlps, *filter(None, [experts])]
         feed_forward = sum(
             block.layers * m.weights * (experts.per_token if experts and m.part == "experts" else 1)
             for block in blocks

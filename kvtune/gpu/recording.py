@@ -140,6 +140,7 @@ def _arrive(hierarchy: Hierarchy, now: Moment) -> None:
 @kernel
 def _serve(hierarchy: Hierarchy, now: Moment) -> None:
     hierarchy.look_up(now.request, hierarchy.input_tokens[now.request])
+    hierarchy.book_hits(now.request)  # resume points age by it
     hierarchy.store_from(0, hierarchy.prompt, now)
 
 

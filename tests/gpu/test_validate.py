@@ -255,11 +255,11 @@ def notices(report):
         ("gemma-4-26b-a4b", "5 attention layers of another shape"),
         ("deepseek-v3.2", "61 indexers"),
         ("glm-5", "78 indexers"),
-        ("deepseek-v4-flash", "the compressed caches of 41 layers, 21 indexers"),
+        ("deepseek-v4-flash", "21 indexers, the compressed caches of 41 layers"),
     ],
 )
 def test_every_family_passes_the_checks(validate, model, priced):
-    recommend = f"--model {model} --hbm 200blocks --dram 1500blocks"
+    recommend = f"--model {model} --hbm 200blocks --dram 1500blocks --ignore-load"
     report = validate(recommend=recommend, engine="vllm").document
     assert report["failed_checks"] == []
     assert report["max_attention_error"] < 1e-5
@@ -271,8 +271,18 @@ def test_every_family_passes_the_checks(validate, model, priced):
     assert priced in message if priced else message is None
 
 
+@pytest.mark.parametrize("model", ["gpt-oss-120b", "qwen3-next-80b-a3b"])
+def test_sglangs_separate_pools_pass_the_checks(validate, model):
+    recommend = f"--model {model} --hbm 400blocks --ignore-load"
+    report = validate(recommend=recommend, engine="sglang").document
+    assert report["failed_checks"] == []
+    for arm in report["arms"]:
+        assert arm["measured_hit_tokens"] == arm["simulated_hit_tokens"] > 0
+        assert arm["measured_time_s"] == pytest.approx(arm["predicted_time_s"])
+
+
 def test_arms_may_differ_in_their_pages(validate):
-    recommend = "--model qwen3-next-80b-a3b --hbm 400blocks"
+    recommend = "--model qwen3-next-80b-a3b --ignore-load --hbm 400blocks"
     report = validate([("vllm-lru:match_unit=192", None)], recommend=recommend, engine="vllm")
     assert report.document["failed_checks"] == []
     plan, rival = (arm["measured_hit_tokens"] for arm in report.document["arms"])
@@ -283,7 +293,9 @@ def test_arms_may_differ_in_their_pages(validate):
 def test_a_window_that_was_dropped_fails_validation(validate, monkeypatch):
     first_page = ResumeDirectory.first_window_page
     monkeypatch.setattr(ResumeDirectory, "first_window_page", lambda *a: first_page(*a) + 1)
-    report = validate(recommend="--model gpt-oss-120b --hbm 200blocks", engine="vllm").document
+    report = validate(
+        recommend="--model gpt-oss-120b --ignore-load --hbm 200blocks", engine="vllm"
+    ).document
     assert "dense reference" in report["failed_checks"][0]
 
 
@@ -301,7 +313,7 @@ def test_a_calibration_learns_nothing_from_priced_work(validate, monkeypatch, tm
     """What runs takes twice its price. Were priced work mixed in, the rates wouldn't halve."""
     monkeypatch.setattr(clocks, "work_clock", lambda work: work.run() or 2 * work.priced_s)
     path = tmp_path / "calibration.json"
-    recommend = "--model qwen3-next-80b-a3b --hbm 400blocks --utilization 0.5"
+    recommend = "--model qwen3-next-80b-a3b --ignore-load --hbm 400blocks --utilization 0.5"
     validate(recommend=recommend, options=f"--device cpu --write-calibration {path}", engine="vllm")
     found = json.loads(path.read_text())
     assert found["weight_flops_per_s"] == pytest.approx(0.25 * 989e12)

@@ -89,7 +89,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, oldest: Tensor) -> Tensor:
     )
     chunk_tokens = max(_MAX_SCORES // (heads * len(k)), 1)
     positions = torch.arange(len(k), device=q.device)
-    output = queries.new_empty((*queries.shape[:3], v.shape[2]))
+    output: Tensor = queries.new_empty((*queries.shape[:3], v.shape[2]))
     for start in range(0, new_tokens, chunk_tokens):
         chunk = slice(start, start + chunk_tokens)
         seen = slice(int(oldest[start]), cached_tokens + chunk.stop)
