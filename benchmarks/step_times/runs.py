@@ -9,6 +9,7 @@ import numpy as np
 
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.engines.vllm.batching import default_batching
+from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
 from kvtune.models.gpus import load_gpu
@@ -27,6 +28,7 @@ SINGLE, DRAM_HIT, INFERENCEX = "single", "dram-hit", "inferencex"
 _PAGE_TOKENS = 64
 _REQUESTS_PER_CLIENT = 10
 _SINGLE_OUTPUT_TOKENS = 64
+_RAISED_MEMORY_SHARE = 0.95
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,13 @@ def simulated(run: Run, constants: StepConstants) -> tuple[float, float]:
         engine=run.engine,
         concurrency=run.concurrency,
     )
-    done = run_fleet(trace, fleet.deploy(trace).deployment)
+    try:
+        deployment = fleet.deploy(trace).deployment
+    except InputError:  # the run took place, so it had more memory than the engine's default
+        replica = replace(run.replica, memory_share=_RAISED_MEMORY_SHARE)
+        fleet = replace(fleet, cost=replace(fleet.cost, replica=replica))
+        deployment = fleet.deploy(trace).deployment
+    done = run_fleet(trace, deployment)
     ttft_s = done.ttft_s[-1] if run.protocol == DRAM_HIT else done.ttft_s.mean()
     return float(ttft_s), done.tpot_mean_s or np.nan
 

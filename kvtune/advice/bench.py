@@ -58,7 +58,8 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
         if not fits.all():
             notices.append(_too_large_notice(int((~fits).sum()), can_run))
         if can_run or base.replicas > 1:
-            fleet = Trials(FleetTrial(trace, fits), base, sweeper)
+            on_fleet = FleetTrial(trace, fits)
+            fleet = Trials(on_fleet, base, sweeper, on_fleet.serves_all)
             served = trace if fits.all() or not can_run else select(trace, fits)
     routed = served
     if fleet and base.replicas > 1 and (replica := fleet[base.plan].replica) is not None:

@@ -60,7 +60,8 @@ class FleetSpec:
         }
         pool_bytes = blocks[Medium.HBM] * block_tokens * replica.capacity_bytes_per_token
         notices += replica.overfull_notices(pool_bytes)
-        if trace.origin.has_ids and block_tokens > min(serving.page_tokens, engine.page_tokens):
+        finest_tokens = serving.page_tokens if engine.hybrid else engine.page_tokens
+        if trace.origin.has_ids and block_tokens > min(serving.page_tokens, finest_tokens):
             notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)
         deployment = Deployment(
             replace(self.cost, replica=replica, engine=self.engine),

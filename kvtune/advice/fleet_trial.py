@@ -11,7 +11,7 @@ from kvtune.advice.trials import Totals, Trial
 from kvtune.analysis.accounting import share
 from kvtune.records.recommendation import Load
 from kvtune.sim.deployment import Deployment
-from kvtune.sim.fleet import run_fleet
+from kvtune.sim.fleet import fitting, run_fleet
 from kvtune.sim.meters import PINNED
 from kvtune.sim.sweep import Report
 from kvtune.traces.trace import Trace
@@ -26,6 +26,9 @@ class FleetTrial:
 
     def compile(self, deployments: Sequence[Deployment]) -> None:
         """Nothing here is timed."""
+
+    def serves_all(self, deployment: Deployment) -> bool:
+        return not deployment.hybrid or bool(fitting(self.trace, deployment)[self.is_served].all())
 
     def run(self, deployment: Deployment, on_progress: Report) -> Trial:
         run = run_fleet(self.trace, deployment, on_progress, only=self.is_served)

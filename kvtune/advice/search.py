@@ -52,7 +52,7 @@ class Search:
 
     def rivals(self, plan: Plan, level: int) -> list[Plan]:
         """`plan` with other policies in one tier."""
-        return self.engine.variants(plan, level)
+        return list(filter(self.trials.can_run, self.engine.variants(plan, level)))
 
     def finalists(self, plan: Plan, level: int) -> list[Plan]:
         """The best rivals of a default policy that has had to evict."""

@@ -1,6 +1,6 @@
 """What each plan would do on a trace, by one way of finding out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,14 +76,28 @@ class Totals:
 class Trials:
     """Runs each plan once, on the `base` deployment, and each other deployment once."""
 
-    def __init__(self, runner: Runner[Deployment, Trial], base: Deployment, sweeper: Sweeper):
+    def __init__(
+        self,
+        runner: Runner[Deployment, Trial],
+        base: Deployment,
+        sweeper: Sweeper,
+        serves_all: Callable[[Deployment], bool] = lambda deployment: True,
+    ):
         self.runner, self.base, self.sweeper = runner, base, sweeper
+        self._serves_all = serves_all
         self.done: dict[Plan | Deployment, Trial] = {}
+
+    def can_run(self, wanted: Plan | Deployment) -> bool:
+        """Another layout of a hybrid model may leave no room for the largest request."""
+        return self._serves_all(self._deployment(wanted))
+
+    def _deployment(self, wanted: Plan | Deployment) -> Deployment:
+        return replace(self.base, plan=wanted) if isinstance(wanted, Plan) else wanted
 
     def run(self, wanted: Iterable[Plan | Deployment]) -> None:
         """Run several side by side, ahead of asking for them."""
         new = [each for each in dict.fromkeys(wanted) if each not in self.done]
-        deployments = [replace(self.base, plan=n) if isinstance(n, Plan) else n for n in new]
+        deployments = [self._deployment(each) for each in new]
         self.done |= zip(new, self.sweeper.run(self.runner, deployments), strict=True)
 
     def __getitem__(self, wanted: Plan | Deployment) -> Trial:

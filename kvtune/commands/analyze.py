@@ -26,12 +26,9 @@ def analyze(source: TraceSource, options: AnalyzeOptions, progress: Progress = S
     windows_s = parsed_list("--window", options.window, parse_duration_s)
     replica = options.replica()
     with progress.noting_compiles():
-        accounting, curve = Accounting(source.load(progress), replica), None
-        if replica and replica.model.is_hybrid and accounting.trace.origin.has_ids:
-            from kvtune.sim.replayed_curve import lru_curve
-            from kvtune.sim.serving import Serving
-            from kvtune.sim.sweep import Sweeper
+        accounting = Accounting(source.load(progress), replica)
+        if not (replica and replica.model.is_hybrid and accounting.trace.origin.has_ids):
+            return analyze(accounting, capacities, windows_s)
+        from kvtune.advice.hybrid_analysis import analyze_hybrid
 
-            serving = Serving.one_at_a_time(replica, accounting.trace)
-            curve = lru_curve(accounting, serving, Sweeper())
-        return analyze(accounting, capacities, windows_s, curve)
+        return analyze_hybrid(accounting.trace, replica, capacities, windows_s)

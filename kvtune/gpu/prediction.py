@@ -5,11 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from kvtune.advice.screen import Screen
-from kvtune.analysis.accounting import Accounting
 from kvtune.cache.assembly import Caches
 from kvtune.cache.plan import TierSpec
 from kvtune.native.callbacks import raise_pending
-from kvtune.sim.paging import reblocked
 from kvtune.sim.replay import Outcome, Replayer, replay_requests
 
 
@@ -21,11 +19,7 @@ class ByRunsReplayer(Replayer):
 
     def caches(self, specs: Sequence[TierSpec]) -> Caches:
         serving = self.serving and replace(self.serving, counts_slots=False)
-        if not (serving and (hybrid := serving.hybrid_setup(specs))):
-            return Caches(self.trace, self.prefix_cost, specs, self.hit_rule)
-        trace = reblocked(self.trace, serving.page_tokens, hybrid.page_tokens)
-        specs = [hybrid.in_pages(spec, self.trace.block_tokens) for spec in specs]
-        prefix_cost = Accounting(trace, serving.replica).prefix_cost
+        trace, prefix_cost, specs, hybrid = replace(self, serving=serving).in_pages(specs)
         return Caches(trace, prefix_cost, specs, self.hit_rule, hybrid=hybrid)
 
     def run(

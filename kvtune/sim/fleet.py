@@ -22,7 +22,7 @@ from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet_run import FleetRun
 from kvtune.sim.meters import Gaps, Timeline
 from kvtune.sim.paging import in_pages, output_can_be_hit
-from kvtune.sim.pools import new_pool, pages_to_run
+from kvtune.sim.pools import most_in_side_pools, new_pool, pages_to_run
 from kvtune.sim.requests import most_tokens, new_requests
 from kvtune.sim.routers import Router
 from kvtune.sim.scheduler import PEAKS, TOTALS, Scheduler, new_state
@@ -55,11 +55,11 @@ def run_fleet(
     """
     is_sent = fitting(trace, deployment) & (True if only is None else only)
     deployment = deployment.in_pages(trace.block_tokens)
-    trace = in_pages(trace, deployment.page_tokens, deployment.block_tokens)
+    trace = in_pages(trace, deployment.page_tokens, deployment.hybrid)
     if not is_sent.any():
         raise InputError(
             f"no request fits in {deployment.pool_tokens:,} tokens of HBM with its output. "
-            "Give a larger --hbm."
+            "Give it a larger pool with --hbm."
         )
     caches = Caches(
         trace,
@@ -119,7 +119,9 @@ def _new_replicas(
     )
     cost = StepCost.of(deployment.cost, deployment.step_tokens, longest_tokens + 1)
     pool_pages = plan.tiers[0].capacity_blocks + 1  # with vLLM's null block
-    most_running = min(batching.max_num_seqs, len(trace))
+    most_running = min(
+        batching.max_num_seqs, len(trace), most_in_side_pools(caches.hybrid, plan.tiers[0])
+    )
     replicas = [
         Scheduler(
             new_pool(caches, plan.tiers[0], most_running),

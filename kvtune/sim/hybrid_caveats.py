@@ -22,7 +22,9 @@ def hybrid_notices(setup: HybridSetup, trace: Trace, hit_rule: HitRule) -> Itera
     too_short = shared_tokens[shared_tokens < setup.unit_tokens]
     if setup.has_states and too_short.sum() > (_MUCH_OF_THE_REUSE * shared_tokens.sum()):
         most_tokens = int(too_short.max())
-        units = [unit for unit in match_units(setup) if unit <= most_tokens] * setup.has_slot_pool
+        units = [
+            unit for unit in match_units(setup) if unit <= most_tokens and setup.pool_shares == 1
+        ]
         yield Notice(
             "prefix_under_a_block",
             f"This model's block holds {setup.unit_tokens:,} tokens, and "

@@ -18,7 +18,7 @@ from kvtune.native.jit import kernel
 from kvtune.native.structs import Table
 from kvtune.policies.core.interface import Moment
 from kvtune.records.choices import HitRule
-from kvtune.sim.paging import reblocked
+from kvtune.sim.paging import in_hybrid_pages
 from kvtune.sim.pools import new_pool
 from kvtune.sim.requests import new_requests
 from kvtune.sim.serving import Serving
@@ -54,16 +54,22 @@ class Replayer:
             least = tuple(replace(spec, capacity_blocks=1, spare_bytes=0) for spec in specs)
             compile_replay(least, self.serving and self.serving.hybrid_setup(specs))
 
+    def in_pages(
+        self, specs: Sequence[TierSpec]
+    ) -> tuple[Trace, Floats, Sequence[TierSpec], HybridSetup | None]:
+        """The trace, its costs and the tiers in a hybrid model's pages, and else as they are."""
+        if not (self.serving and (hybrid := self.serving.hybrid_setup(specs))):
+            return self.trace, self.prefix_cost, specs, None
+        trace = in_hybrid_pages(self.trace, hybrid)
+        paged = [hybrid.in_pages(spec, self.trace.block_tokens) for spec in specs]
+        return trace, Accounting(trace, self.serving.replica).prefix_cost, paged, hybrid
+
     def run(
         self, specs: Sequence[TierSpec], on_progress: Callable[[float], None] = lambda share: None
     ) -> Outcome:
         """Replay the whole trace. `on_progress` gets each further share of it that is done."""
         self.compile([specs])
-        trace, prefix_cost, hybrid = self.trace, self.prefix_cost, None
-        if self.serving and (hybrid := self.serving.hybrid_setup(specs)):
-            trace = reblocked(trace, self.serving.page_tokens, hybrid.page_tokens)
-            prefix_cost = Accounting(trace, self.serving.replica).prefix_cost
-            specs = [hybrid.in_pages(spec, self.trace.block_tokens) for spec in specs]
+        trace, prefix_cost, specs, hybrid = self.in_pages(specs)
         started, requests = time.perf_counter(), len(trace)
         caches = Caches(trace, prefix_cost, specs, self.hit_rule, hybrid=hybrid)
         replay = _driver(caches, specs[0])

@@ -97,7 +97,8 @@ class Scheduler(Struct):
                 budget -= stop - start
                 attention_s += self.cost.chunk_attention_s(start, stop)
                 has_prefill |= stop - start > 1
-        if tokens := self.step_tokens - budget:
+        tokens = self.step_tokens - budget
+        if tokens:
             state.is_in_step = True
             state.clock_s = now_s + self.cost.step_s(tokens, attention_s, has_prefill)
             self.count_steps(1, tokens)

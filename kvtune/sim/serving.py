@@ -70,11 +70,10 @@ class Serving:
 def usual_page_tokens(engine_page_tokens: int, trace: Trace, replica: Replica) -> int:
     """The engine's page, or the trace's block where that is no part of one.
 
-    A hybrid model's memory depends on the page, so for it a coarser trace is split. Single tokens
-    would be too many, so it gets vLLM's page from every engine.
+    A hybrid model gets vLLM's page from every engine: single tokens would be too many.
     """
-    engine_page_tokens = VLLM_BLOCK_TOKENS if replica.model.is_hybrid else engine_page_tokens
+    if replica.model.is_hybrid:
+        return VLLM_BLOCK_TOKENS
     is_finer = engine_page_tokens % trace.block_tokens == 0
-    is_split = replica.model.is_hybrid and trace.block_tokens % engine_page_tokens == 0
     fills_a_page = trace.input_tokens.max() >= engine_page_tokens
-    return engine_page_tokens if (is_finer or is_split) and fills_a_page else trace.block_tokens
+    return engine_page_tokens if is_finer and fills_a_page else trace.block_tokens

@@ -104,7 +104,7 @@ def test_lmcache_turns_the_hybrid_manager_off(kvtune):
 
 @pytest.mark.parametrize(
     ("model", "pages"),
-    [("--model llama-3.1-8b", 2999 * 64 // 512), (QWEN, 3000)],  # a slot takes a page of 576
+    [("--model llama-3.1-8b", 2999 * 64 // 512), (QWEN, 3000 * 9)],  # of 64 tokens
 )
 def test_the_pool_that_vllm_reports_replaces_the_estimate(kvtune, model, pages):
     report = kvtune("simulate", AGENT, model, "--num-gpu-blocks 3000 --json").document
@@ -140,3 +140,34 @@ def test_a_setting_that_the_engine_would_refuse_is_an_error(kvtune, options, rem
     done = kvtune("replay", AGENT, "--policy vllm-lru --capacity 20GiB", options)
     assert done.code == 2
     assert remedy in done.err
+
+
+def test_a_cache_smaller_than_a_resume_point_gets_no_hits(kvtune):
+    """A block of 576 tokens takes 13.5 MiB, and its three states 40.5 MiB."""
+    options = "--model qwen3-next-80b-a3b --policy lru,belady,vllm-lru --capacity 40MiB --json"
+    results = kvtune("replay", AGENT, options).document["results"]
+    assert [result["hit_tokens"] for result in results] == [0, 0, 0]
+
+
+def test_a_traces_odd_blocks_stay_out_of_the_flags(kvtune, tmp_path):
+    trace = written(tmp_path / "t.jsonl", [list(range(20 + turn)) for turn in range(9)], 100)
+    advice = kvtune("recommend", trace, "--block-size 100", QWEN, "--json").document
+    assert advice["settings"]["page_tokens"] == 64
+    assert "100" not in advice["engine_args"]
+
+
+def test_sglangs_state_pool_limits_the_requests_that_run(kvtune):
+    """A state takes 77,266,944 B, and a request four of them. 20 GiB at 0.05 make room for 13."""
+    options = f"{QWEN} --engine sglang --hbm 20GiB --concurrency 50 --json --mamba-ratio"
+    (result,) = kvtune("simulate", AGENT, options, "0.05").document["results"]
+    assert result["peak_running_requests"] == 3
+    assert "no request fits" in kvtune("simulate", AGENT, options, "0.01").err
+
+
+def test_pinned_memory_is_a_share_of_the_pool(kvtune):
+    report = kvtune("simulate", AGENT, QWEN, "--hbm 4GiB --json").document
+    pool_tokens = report["settings"]["hbm_pages"] * report["settings"]["page_tokens"]
+    assert pool_tokens == pytest.approx(4 * 2**30 / 24_576, rel=0.01)
+    assert (
+        0 < max(level["pinned_tokens"] for level in report["results"][0]["timeline"]) <= pool_tokens
+    )

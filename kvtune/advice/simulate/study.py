@@ -41,7 +41,8 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
     if target_s is not None and not trace.arrival_s[-1]:
         raise InputError("all requests arrive at once, so there is no rate for --ttft-target.")
     deployment, _, notices = fleet.deploy(trace)
-    paged, pooled = in_pages(trace, deployment.page_tokens), deployment.in_pages(trace.block_tokens)
+    paged = in_pages(trace, deployment.page_tokens, deployment.hybrid)
+    pooled = deployment.in_pages(trace.block_tokens)
 
     def run(report: Report, requests: Trace, on: Deployment) -> FleetRun:
         sweeper.on_planned(1)
@@ -65,7 +66,8 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
     max_tokens = study.max_model_len or 1 << int(paged.kept_tokens.max() - 1).bit_length()
     settings = trace.origin.settings | deployment.settings() | {"engine": fleet.engine}
     for name, tier in pooled.plan.by_name.items():
-        settings |= {f"{name}_pages": tier.capacity_blocks, f"{name}_policy": tier.policy.text}
+        pages = tier.capacity_blocks * deployment.block_tokens // deployment.page_tokens
+        settings |= {f"{name}_pages": pages, f"{name}_policy": tier.policy.text}
     settings |= {
         "ttft_target_s": target_s,
         "gpu_price_per_hour": price,
@@ -85,5 +87,5 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
         model=deployment.cost.replica.summary(),
         results=results,
         remedies=sorted(remedies, key=lambda remedy: remedy.ttft_p90_s),
-        allocators=compare_allocators(paged, pooled.pool_tokens, max_tokens),
+        allocators=[] if hybrid else compare_allocators(paged, pooled.pool_tokens, max_tokens),
     )

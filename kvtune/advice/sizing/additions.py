@@ -46,6 +46,11 @@ class Candidate:
         plan = with_tier(self.engine, self._default, self.tier, blocks)
         if isinstance(plan, str):
             return Addition(tier=self.tier, verdict="unsupported", refusal=plan)
+        if not self.curve.trials.can_run(plan):
+            refusal = (
+                "With this tier the engine keeps every layer whole, and HBM is then too small."
+            )
+            return Addition(tier=self.tier, verdict="unsupported", refusal=refusal)
         return plan
 
     def addition(self) -> Addition:

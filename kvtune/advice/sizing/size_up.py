@@ -40,6 +40,7 @@ def size_up(curve: SizeCurve, engine: Engine, plan: Plan, goals: SizingGoals) ->
         if tier not in default.names
     ]
     in_fp8 = replace(trials.base, plan=plan).in_fp8()
+    in_fp8 = in_fp8 if in_fp8 and trials.can_run(in_fp8) else None
     is_priced = daily and goals.gpu_price_per_hour is not None
     upper_parts = [plan.down_to(level) for level in range(len(plan.tiers) if is_priced else 0)]
     wanted = (plan, in_fp8, *upper_parts, *at_knees, *(each.plan for each in candidates))

@@ -47,6 +47,7 @@ def _with_reach(curve: SizeCurve, engine: Engine, reach: int) -> Plan:
     if len(plan.tiers) == 1 and reach_blocks(plan) < reach:
         # HBM comes with the GPU, so what can be bought is DRAM.
         with_dram = with_tier(engine, plan, Medium.DRAM, 2 * reach)
-        plan = plan if isinstance(with_dram, str) else with_dram
+        if not isinstance(with_dram, str) and curve.trials.can_run(with_dram):
+            plan = with_dram
     level = len(plan.tiers) - 1
     return plan.changed(level, capacity_blocks=curve.capacity_for_reach(plan, level, reach))

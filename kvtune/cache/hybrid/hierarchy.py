@@ -112,7 +112,7 @@ class HybridHierarchy(Hierarchy):
             self.uncached.clear()
             self.uncached.add_difference(offered, self.cached)
             self.move_points(level, self.uncached, below)
-            points.shed(math.inf)
+            points.shed((tier.cache.capacity_blocks - self.cached.size.blocks) * self.page_weight)
             if not level and offered.size.blocks:
                 self.leave_room_to_run(offered, now.request)
             extra_weight += points.totals.written_weight

@@ -44,6 +44,7 @@ class Marks(Struct):
     def next_after(self, after: int, resume: Row, input_tokens: int, answer_end: int) -> int:
         """A request's next mark. `answer_end` is how many tokens of it are cached, at its end."""
         rules, junction = self.rules, self.in_blocks(resume.junction_tokens)
+        junction *= junction > resume.hit_tokens
         prompt_end, answer = self.prompt_end(input_tokens), 0
         if rules.answer_tokens and answer_end - answer_end % rules.answer_tokens > input_tokens:
             answer = answer_end - answer_end % rules.answer_tokens

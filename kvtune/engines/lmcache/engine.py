@@ -70,7 +70,7 @@ class Lmcache(Engine):
 
     def launch(self, plan: Plan) -> Launch:
         args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
-        args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid)
+        args += knob_args(dict(plan.tiers[0].policy.knobs))
         if len(plan.tiers) == 1:
             notes.append("HBM alone needs no LMCache server.")
             return Launch(VERSION, args, {}, [], notes, vllm.PROGRAM)

@@ -62,8 +62,5 @@ def knob_choices(setup: HybridSetup) -> Iterator[Mapping[str, float]]:
 
 
 def knob_args(knobs: Mapping[str, Any], setup: HybridSetup) -> list[str]:
-    page_tokens = setup.engine_page_tokens
-    args = ["--page-size", str(page_tokens)]
-    if setup.has_states and _TRACK_TOKENS % page_tokens:
-        args += ["--mamba-track-interval", str(lcm(_TRACK_TOKENS, page_tokens))]
+    args = ["--page-size", str(setup.engine_page_tokens)]
     return args + [text for name, value in knobs.items() for text in (_FLAGS[name], str(value))]

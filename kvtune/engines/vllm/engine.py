@@ -84,7 +84,7 @@ class Vllm(Engine):
     def launch(self, plan: Plan) -> Launch:
         dram, has_ssd = plan.by_name.get(Medium.DRAM), Medium.SSD in plan.names
         args, notes = replica_args(self.replica), flags.replica_notes(self.replica)
-        args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid)
+        args += knob_args(dict(plan.tiers[0].policy.knobs))
         environment = {}
         if dram:
             size_bytes = tiers.pooled_bytes(self, dram, Medium.DRAM)

@@ -9,7 +9,6 @@ from msgspec import Meta
 from kvtune.cache.hybrid.setup import HybridSetup, PointRules
 from kvtune.engines.engine import Batching
 from kvtune.engines.vllm.layout import slot_layout
-from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
 from kvtune.errors import InputError
 from kvtune.models.replica import Replica
 
@@ -81,10 +80,8 @@ def knob_choices(setup: HybridSetup, pool_tokens: int) -> Iterator[dict[str, int
             yield {"max_num_batched_tokens": step_tokens}
 
 
-def knob_args(knobs: Mapping[str, Any], setup: HybridSetup | None) -> list[str]:
+def knob_args(knobs: Mapping[str, Any]) -> list[str]:
     given = [(flag, knobs.get(name, 0)) for name, flag in _FLAGS.items()]
-    if setup and setup.engine_page_tokens != VLLM_BLOCK_TOKENS:
-        given.append(("--block-size", setup.engine_page_tokens))
     args = [text for flag, value in given if value != 0 for text in (flag, str(value))]
     return args + ["--disable-hybrid-kv-cache-manager"] * (not knobs.get("hybrid_manager", True))
 

@@ -30,6 +30,10 @@ def analysis_page(analysis: Analysis) -> Page:
     details = [*_working_set(analysis), workload, trace]
     if not ceiling.hit_blocks:
         answer = "No prompt repeats a full block of an earlier one, so no cache would help."
+        if "kv_groups" in analysis.settings:
+            answer = (
+                "Under vLLM's defaults, no prompt can resume from an earlier one in this model."
+            )
         return Page(answer, [], details, subject)
     chart = Section("Input tokens hit, by the size of an LRU cache", [_curve(analysis, ceiling)])
     sections = [Section("", [_sizes(analysis, ceiling), _pace(analysis)])]
@@ -41,8 +45,9 @@ def analysis_page(analysis: Analysis) -> Page:
 def _answer(analysis: Analysis, ceiling: CacheResult) -> str:
     need, saved = analysis.capacity_needed[0], ceiling.compute_saved_ratio
     compute = "" if saved is None else f", saving {percent(saved)} of prefill compute"
+    at_most = "Under vLLM's defaults, at most" if "kv_groups" in analysis.settings else "At most"
     return (
-        f"At most {percent(ceiling.token_hit_ratio)} of input tokens can be reused{compute}. "
+        f"{at_most} {percent(ceiling.token_hit_ratio)} of input tokens can be reused{compute}. "
         f"An LRU cache of {capacity_of(need.for_hits, analysis)} gets "
         f"{need.ceiling_ratio:.0%} of those hits."
     )

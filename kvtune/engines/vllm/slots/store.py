@@ -100,7 +100,7 @@ class Slots(Struct):
             self.pins[index] -= slot != NO_SLOT
             if slot == NO_SLOT or self.pins[index]:
                 continue
-            if self.is_keyed(index):
+            if self.is_keyed(slot):
                 links[index].older, links[index].queue, links[newest].newer = newest, _CACHED, slot
                 newest, cached = slot, cached + 1
             else:
