@@ -6,6 +6,7 @@ docs/step-times.md describes the tables and the method.
 """
 
 import argparse
+import csv
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -39,9 +40,10 @@ FIRST_GUESS = StepConstants(
     fp8_speedup=1.5,
     fp4_speedup=2.2,
     expert_matmul_share=0.4,
-    expert_fp8_speedup=1.5,
+    expert_fp8_speedup=1.3,
     expert_fp4_speedup=2.2,
     expert_half_rate_width=128,
+    activation_passes=50,
     dispatch_passes=12,
     link_share=0.5,
     attention_share=0.55,
@@ -49,7 +51,8 @@ FIRST_GUESS = StepConstants(
 )
 NAMES = StepConstants.__struct_fields__
 _OUTLIER_LOG_ERROR = 0.12  # beyond which a run counts less and less
-_PULL_TO_GUESS = 0.15
+# Few runs tell fp8 experts from bf16 ones, so that speed-up is all but fixed.
+_PULL_TO_GUESS = np.array([100 if name == "expert_fp8_speedup" else 0.15 for name in NAMES])
 _NUDGE, _MOST_MOVE = 0.02, 0.5
 TTFT, TPOT = range(2)
 
@@ -73,7 +76,7 @@ class Fit:
             for _ in range(10):
                 left = errors + slopes @ move
                 weighed = slopes.T * weights / (1 + (left / _OUTLIER_LOG_ERROR) ** 2)
-                curvature = weighed @ slopes + _PULL_TO_GUESS * np.eye(len(logs))
+                curvature = weighed @ slopes + np.diag(_PULL_TO_GUESS)
                 pull = _PULL_TO_GUESS * (logs + move - self._guess)
                 move -= np.linalg.solve(curvature, weighed @ left + pull)
             logs = logs + np.clip(move, -_MOST_MOVE, _MOST_MOVE)
@@ -145,6 +148,24 @@ def print_scores(runs: Sequence[Run], errors: Floats, untold: Floats) -> None:
             print(f"| {title} | {len(chosen)} | {' | '.join(cells)} |")
 
 
+def print_beside_peer(runs: Sequence[Run], errors: Floats, peer: Path) -> None:
+    """The peer's `row` counts the rows of the first table."""
+    with peer.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    numbers = [int(row["row"]) for row in rows]
+    predicted_s = (
+        np.array([(row["ttft_mean_ms"], row["tpot_mean_ms"]) for row in rows], float) / 1000
+    )
+    theirs = predicted_s / [(runs[n].ttft_s, runs[n].tpot_s) for n in numbers] - 1
+    families = np.array([family_of(runs[n].replica.model) for n in numbers])
+    print("\n| Runs | Count | TPOT | TTFT | Peer's TPOT | Peer's TTFT |\n|---|--:|---|---|---|---|")
+    for name in ("All", *dict.fromkeys(families)):
+        is_chosen = (families == name) | (name == "All")
+        tables = errors[numbers][is_chosen], theirs[is_chosen]
+        cells = (_summary(table[:, metric]) for table in tables for metric in (TPOT, TTFT))
+        print(f"| {name} | {is_chosen.sum()} | {' | '.join(cells)} |")
+
+
 def _summary(errors: Floats) -> str:
     if not len(percents := 100 * errors[np.isfinite(errors)]):
         return ""
@@ -172,11 +193,14 @@ def main() -> None:
     parser.add_argument("--checkpoints", type=Path, help="the folder that holds the tables' models")
     parser.add_argument("--calibration", type=Path, help="write a file for --calibration")
     parser.add_argument("--preset", type=Path, help="write kvtune's own constants, from scratch")
+    parser.add_argument("--peer", type=Path, help="a table of another simulator's predictions")
     options = parser.parse_args()
     runs = [run for table in options.tables for run in read_runs(table, options.checkpoints)]
     fit = Fit(runs, FIRST_GUESS if options.preset else shipped_constants())
     constants, (errors, untold) = constants_of(fit.logs), held_out_errors(runs, fit)
     print_scores(runs, errors, untold)
+    if options.peer:
+        print_beside_peer(runs, errors, options.peer)
     if options.preset:
         options.preset.write_text(preset_text(runs, constants, errors), encoding="utf-8")
     if options.calibration:

@@ -91,12 +91,13 @@ def _multiplied_in(gpu: Gpu, weight_dtype: str) -> str:
 
 
 def _traffic_s(replica: Replica, constants: StepConstants) -> float:
-    """A token's activations go to its experts, and through two all-reduces a layer."""
+    """A token's activations cross HBM between kernels, and the links in two all-reduces a layer."""
     model, gpu, tp, ranks = replica.model, replica.gpu, replica.tp, replica.attention_dp
     choices = model.experts.layers * model.experts.per_token if model.experts else 0
     vector_bytes = model.hidden_size * _ACTIVATION_BYTES
-    dispatch_s = constants.dispatch_passes * choices * vector_bytes / gpu.memory_bytes_per_s
+    passes = constants.activation_passes * model.layers / tp + constants.dispatch_passes * choices
     all_reduce_vectors = 2 * model.layers * 2 * (tp - 1) / tp
     all_to_all_vectors = 2 * choices * (ranks - 1) / ranks / tp
     link_bytes_per_s = constants.link_share * gpu.link_bytes_per_s
-    return dispatch_s + (all_reduce_vectors + all_to_all_vectors) * vector_bytes / link_bytes_per_s
+    link_s = (all_reduce_vectors + all_to_all_vectors) * vector_bytes / link_bytes_per_s
+    return passes * vector_bytes / gpu.memory_bytes_per_s + link_s

@@ -32,7 +32,8 @@ class StepConstants(Record, kw_only=True):
     expert_fp8_speedup: Rate
     expert_fp4_speedup: Rate
     expert_half_rate_width: Rate  # the width of a GPU's slice of an expert that halves its rate
-    dispatch_passes: Rate  # over a token's activations in HBM, for each expert that it goes to
+    activation_passes: Rate  # over a token's hidden vector in HBM, in each layer
+    dispatch_passes: Rate  # the same, for each expert that it goes to
     link_share: Rate
     attention_share: Rate
     attention_fp8_speedup: Rate

@@ -5,7 +5,7 @@ import pytest
 
 from kvtune.advice.screen import split_by_replica
 from kvtune.records.choices import HitRule, RouterName
-from tests.support.advice import COST, advise
+from tests.support.advice import COLD_S, COST, advise
 from tests.support.replays import hits
 from tests.support.traces import letters, trace_of
 
@@ -36,7 +36,7 @@ def test_replicas_split_the_load_that_one_cannot_serve():
     assert (four.load.overloaded, "overloaded" in codes(four)) == (False, False)
     assert (four.trace.requests, four.default.input_tokens) == (200, 50 * 8192)
     assert four.default.prefill_time_s == pytest.approx(50 * 0.2668, rel=1e-3)
-    assert one.default.ttft_p99_s == pytest.approx(198 * 0.2668 - 19.7, rel=1e-3)  # the 198th's
+    assert one.default.ttft_p99_s == pytest.approx(198 * COLD_S - 19.7, rel=1e-3)  # the 198th's
 
 
 def test_a_quiet_day_does_not_hide_an_overload():

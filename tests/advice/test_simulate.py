@@ -6,11 +6,11 @@ import pytest
 
 from kvtune.advice.diagnosis import find_backlogs
 from kvtune.traces.store import write_store
+from tests.support.advice import COLD_S
 from tests.support.serving import served
 from tests.support.traces import trace_of
 
-LLAMA = "--model llama-3.1-8b --json"
-COLD_S = 0.2668  # 8,192 tokens on one H100
+LLAMA = "--model llama-3.1-8b --utilization 0.5 --front-end-time 0s --json"
 
 
 def cycle(prompts, gap_s, requests=300, **more):

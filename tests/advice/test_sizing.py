@@ -18,7 +18,6 @@ from kvtune.commands.goals import SizingOptions
 from kvtune.engines.unrestricted import Unrestricted
 from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
-from kvtune.models.cost import CostModel
 from kvtune.models.gpus import load_gpu
 from kvtune.models.replica import Replica
 from kvtune.records.choices import Placement
@@ -28,6 +27,7 @@ from kvtune.reports.pages.sizing import sizing_sections, target_line
 from kvtune.reports.terminal import render_page
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.sweep import Sweeper
+from tests.support.advice import plain_cost
 from tests.support.serving import BATCHING
 from tests.support.traces import letters, trace_of
 
@@ -47,8 +47,8 @@ LONG_TAIL = "Z" + "AB" * 10 + "ACDEFGHI" + "Z"
 def trials_of(text, *, tp=1, kv_dtype="bf16", times_s=None, **rates):
     trace = trace_of(letters(text), block_tokens=4096, times_s=times_s)
     replica = Replica(load_model("llama-3.1-8b"), load_gpu("h100"), tp, kv_dtype)
-    base = Deployment(CostModel.for_replica(replica, **rates), None, BATCHING, page_tokens=4096)
-    return Trials(Screen(trace, replica), base, Sweeper(1))
+    base = Deployment(plain_cost(replica, **rates), None, BATCHING, page_tokens=4096)
+    return Trials(Screen(trace, base.serving), base, Sweeper(1))
 
 
 def sized(trials, blocks, *, engine=Unrestricted, change=lambda plan: plan, **goals):

@@ -91,7 +91,7 @@ def test_a_config_that_has_moved(tmp_path):
 
 def test_a_trial_charges_each_request_its_overhead():
     """LRU misses all 12 requests of the loop."""
-    slower = advise(replace(COST, request_overhead_s=0.5))
+    slower = advise(replace(COST, stated=COST.stated | {"request_overhead_s": 0.5}))
     assert slower.default.prefill_time_s - advise().default.prefill_time_s == pytest.approx(6)
 
 

@@ -67,9 +67,9 @@ def test_paths_follow_the_file_and_typed_ones_the_shell(kvtune, config, tmp_path
     (tmp_path / "tiny" / "config.json").write_text(MODEL_CONFIG)
     monkeypatch.chdir(tmp_path / "elsewhere")
     config(f'model = "tiny"\nper-request = "kept.csv"\n{REPLAY}')
-    assert kvtune("replay --config ../kvtune.toml").document["model"] == {
-        "name": "tiny",
-        "kv_bytes_per_token": 2 * 2 * 2 * 16 * 2,
+    assert kvtune("replay --config ../kvtune.toml").document["model"].items() >= {
+        ("name", "tiny"),
+        ("kv_bytes_per_token", 2 * 2 * 2 * 16 * 2),
     }
     assert (tmp_path / "kept.csv").exists()
 

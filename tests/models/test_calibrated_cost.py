@@ -38,7 +38,9 @@ def calibration(**changes):
 def test_by_default_a_hole_costs_one_read_of_the_active_weights(model, tp, weights):
     cost = ServerOptions(model=model, tp=tp).fleet().cost
     extra_s = cost.compute_time_s(64, 1e12, holes=3) - cost.compute_time_s(64, 1e12)
-    assert extra_s == pytest.approx(3 * 2 * weights / (tp * 0.8 * 3.35e12))
+    assert extra_s == pytest.approx(
+        3 * 2 * weights / (tp * cost.constants.weight_read_share * 3.35e12)
+    )
 
 
 def test_calibrated_times_and_no_overhead_for_a_full_hit():
@@ -52,7 +54,7 @@ def test_calibrated_times_and_no_overhead_for_a_full_hit():
 def test_what_was_not_measured_stays_but_the_host_link_bounds_the_ssd():
     cost = PRESET.calibrated(calibration())
     assert cost.links["ssd"] == PRESET.links["ssd"]
-    assert cost.memory_bytes_per_s == pytest.approx(2.68e12)
+    assert cost.memory_bytes_per_s == PRESET.memory_bytes_per_s
     assert PRESET.calibrated(calibration(dram_load_bytes_per_s=2e9)).links["ssd"].bytes_per_s == 2e9
 
 

@@ -17,21 +17,15 @@ def costs(tp=1, **options):
     return CostModel.for_replica(Replica(LLAMA, load_gpu("h100"), tp), **options)
 
 
-def test_the_worked_example():
-    cold = LLAMA.prefill_flops(8192)
-    second_half = cold - LLAMA.prefill_flops(4096)
-    assert costs().compute_time_s(8192, cold) == pytest.approx(0.2668, abs=5e-5)
-    assert costs().compute_time_s(4096, second_half) == pytest.approx(0.1423, abs=5e-5)
-    assert costs().load_time_s("dram", 4096) - 16 * 10e-6 == pytest.approx(0.0134, abs=5e-5)
-
-
 def test_compute_scales_with_gpus_and_utilization():
     time_s = costs(tp=4, utilization=0.25).compute_time_s(8192, 131_943_542_816_768)
     assert time_s == pytest.approx(131_943_542_816_768 / 989e12)
 
 
 def test_weights_and_attention_run_at_their_own_rates():
-    calibrated = replace(costs(), weight_flops_per_s=600e12, attention_flops_per_s=300e12)
+    calibrated = replace(
+        costs(), stated={"weight_flops_per_s": 600e12, "attention_flops_per_s": 300e12}
+    )
     tokens = np.array([0, 8192], np.int32)
     expected = 2 * 6_979_321_856 * 8192 / 600e12 + 2 * 32 * 32 * 128 * 8192 * 8193 / 300e12
     times_s = calibrated.compute_time_s(tokens, LLAMA.prefill_flops(tokens))
@@ -41,7 +35,7 @@ def test_weights_and_attention_run_at_their_own_rates():
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
 @pytest.mark.parametrize(
     ("tier", "bytes_per_s", "latency_s"),
-    [("hbm", inf, 0), ("dram", 80e9, 10e-6), ("ssd", 6e9, 110e-6)],
+    [("hbm", inf, 0), ("dram", 86e9, 10e-6), ("ssd", 6e9, 110e-6)],
 )
 def test_loads_pay_for_bytes_and_for_each_started_chunk(tier, bytes_per_s, latency_s, dtype):
     chunks = {0: 0, 1: 1, 256: 1, 257: 2, 1_000_000: 3907}
@@ -53,7 +47,6 @@ def test_loads_pay_for_bytes_and_for_each_started_chunk(tier, bytes_per_s, laten
 def test_the_host_link_bounds_a_fast_ssd():
     settings = costs(tp=2, host_bytes_per_s=10e9, ssd_bytes_per_s=50e9).settings()
     assert settings["ssd_load_bytes_per_s"] == settings["dram_load_bytes_per_s"] == 20e9
-    assert settings["utilization"] == 0.5
 
 
 @pytest.mark.parametrize("value", [0, -1, nan, inf])

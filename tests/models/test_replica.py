@@ -14,7 +14,9 @@ def replica(model, gpu="h100", **options):
 
 
 def test_gpus():
-    assert [gpu.name for gpu in gpu_presets()] == ["a100", "h100", "h200", "b200", "l40s", "mi300x"]
+    assert {"a100", "h100", "h200", "b200", "l40s", "mi300x", "gb200", "b300", "mi355x"} == {
+        gpu.name for gpu in gpu_presets()
+    }
     assert load_gpu("H200").flops_per_s == 989e12
     with pytest.raises(InputError, match=r"unknown GPU 'h1000'.*mi300x"):
         load_gpu("h1000")

@@ -8,11 +8,9 @@ import pytest
 from kvtune.engines.engine import Batching
 from kvtune.records.choices import RouterName
 from kvtune.traces.shaping import with_output
-from tests.support.advice import COST
+from tests.support.advice import COLD_S, COST
 from tests.support.serving import served
 from tests.support.traces import branching_prompts, letters, trace_of
-
-COLD_S = 0.2668  # 8,192 tokens on one H100
 
 
 def test_an_answer_causes_an_arrival():

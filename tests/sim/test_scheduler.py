@@ -11,7 +11,7 @@ from kvtune.errors import InputError
 from kvtune.policies.registry import POLICIES
 from kvtune.records.choices import RouterName
 from kvtune.sim.meters import CACHED, PINNED
-from tests.support.advice import COST
+from tests.support.advice import COLD_S, COST
 from tests.support.replays import hits, replay
 from tests.support.serving import served
 from tests.support.shared_data import shared_trace
@@ -49,9 +49,11 @@ def test_a_request_that_can_never_fit_is_left_out():
 
 def test_times_follow_the_cost_model():
     run = served(trace_of([list(range(512))], output_tokens=2), ("vllm-lru", 600))
-    assert run.ttft_s[0] == pytest.approx(0.2668, abs=1e-4)
+    assert run.ttft_s[0] == pytest.approx(COLD_S, abs=1e-4)
     read_bytes = 2 * (6_979_321_856 + 128_256 * 4096) + 8193 * 131_072
-    assert run.gaps.quantile_s(0.5) == pytest.approx(read_bytes / (0.8 * 3.35e12), rel=0.005)
+    decode_s = read_bytes / (0.8 * 3.35e12) + 2 * 6_979_321_856 / 494.5e12
+    assert run.tpot_mean_s == pytest.approx(decode_s)
+    assert run.gaps.quantile_s(0.5) == pytest.approx(decode_s, rel=0.005)
 
 
 def test_a_load_delays_its_request_but_not_the_gpu():

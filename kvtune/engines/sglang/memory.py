@@ -1,5 +1,6 @@
 """SGLang's default `--mem-fraction-static`: the share of a GPU for weights and cache."""
 
+from kvtune.engines.sglang.batching import default_batching
 from kvtune.models.replica import Replica
 
 _MIB = 2**20
@@ -14,11 +15,12 @@ def default_memory_share(replica: Replica) -> float:
         replica.attention_dp,
     )
     if memory_mib < 60 * 1024:
-        chunk_tokens, graph_batch = 4096, 128 if gpus < 4 else 160
+        graph_batch = 128 if gpus < 4 else 160
     elif memory_mib < 160 * 1024:
-        chunk_tokens, graph_batch = 8192, 256 if gpus < 4 else 512
+        graph_batch = 256 if gpus < 4 else 512
     else:
-        chunk_tokens, graph_batch = 16384, 512
+        graph_batch = 512
+    chunk_tokens = default_batching(replica.gpu).max_num_batched_tokens
     # Data-parallel ranks divide the chunk among them, so its activations stay the same.
     reserved_mib = 512 + 1.5 * chunk_tokens + 128 * gpus + 2 * graph_batch
     if dp > 1:

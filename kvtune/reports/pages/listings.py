@@ -20,6 +20,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "memory_bytes": ("Memory", format_bytes),
     "flops_per_s": ("Dense bf16", lambda rate: f"{rate / 1e12:,.0f} TFLOP/s"),
     "memory_bytes_per_s": ("Bandwidth", lambda rate: f"{rate / GB:,.0f} GB/s"),
+    "link_bytes_per_s": ("Link", lambda rate: f"{rate / GB:,.0f} GB/s"),
 }
 
 
