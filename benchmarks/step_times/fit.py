@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from runs import DRAM_HIT, INFERENCEX, SINGLE, Run, read_runs, simulated, with_default_polling
 from steps import Steps
 
+from kvtune.errors import InputError
 from kvtune.models.step_time import shipped_constants
 from kvtune.models.time_errors import family_of
 from kvtune.records.calibration import Calibration, StepConstants
@@ -24,14 +25,14 @@ from kvtune.traces.tree import Floats
 
 Mask = NDArray[np.bool_]
 
-# Round figures from data sheets and kernel benchmarks. A constant stays near its own where the
+# Round figures, some from an earlier fit to these runs. A constant stays near its own where the
 # runs don't settle it.
 FIRST_GUESS = StepConstants(
     layer_s=60e-6,
     expert_choice_s=4e-6,
     sparse_layer_s=50e-6,
     launch_layer_s=1e-3,
-    sglang_launch_layer_s=1e-3,
+    sglang_moe_launch_layer_s=1e-3,
     front_end_s=0.01,
     weight_read_share=0.85,
     kv_read_share=0.75,
@@ -50,7 +51,8 @@ FIRST_GUESS = StepConstants(
     attention_fp8_speedup=1.1,
 )
 NAMES = StepConstants.__struct_fields__
-_OUTLIER_LOG_ERROR = 0.12  # beyond which a run counts less and less
+# By round: the log error beyond which a run counts less and less. At first none is an outlier.
+_OUTLIER_LOG_ERRORS = (1.0, 0.5, 0.25, 0.12, 0.12, 0.12)
 # Few runs tell fp8 experts from bf16 ones, so that speed-up is all but fixed.
 _PULL_TO_GUESS = np.array([100 if name == "expert_fp8_speedup" else 0.15 for name in NAMES])
 _NUDGE, _MOST_MOVE = 0.02, 0.5
@@ -64,23 +66,26 @@ class Fit:
         self._steps, self._guess = Steps(runs), np.log(msgspec.structs.astuple(guess))
         self._measured = np.array([(run.ttft_s, run.tpot_s) for run in runs])
         self._weights = np.array([_weights(run) for run in runs]) * np.isfinite(self._measured)
-        self.logs = self._guess
-        self.logs = self.solve(np.ones(len(runs), bool), rounds=8)
 
-    def solve(self, is_used: Mask, rounds: int) -> Floats:
-        logs, weights = self.logs, (self._weights * is_used[:, None]).ravel()
-        for _ in range(rounds):
+    def solve(self, is_used: Mask) -> StepConstants:
+        logs, weights = self._guess, (self._weights * is_used[:, None]).ravel()
+        for outlier_error in _OUTLIER_LOG_ERRORS:
             errors = self._errors(logs)
             nudged = [self._errors(logs + _NUDGE * unit) for unit in np.eye(len(logs))]
             slopes, move = (np.transpose(nudged) - errors[:, None]) / _NUDGE, np.zeros(len(logs))
             for _ in range(10):
                 left = errors + slopes @ move
-                weighed = slopes.T * weights / (1 + (left / _OUTLIER_LOG_ERROR) ** 2)
+                weighed = slopes.T * weights / (1 + (left / outlier_error) ** 2)
                 curvature = weighed @ slopes + np.diag(_PULL_TO_GUESS)
                 pull = _PULL_TO_GUESS * (logs + move - self._guess)
                 move -= np.linalg.solve(curvature, weighed @ left + pull)
             logs = logs + np.clip(move, -_MOST_MOVE, _MOST_MOVE)
-        return logs
+        return constants_of(logs)
+
+    def median_errors(self, constants: StepConstants) -> Floats:
+        """Of TTFT and TPOT, in the runs that it was fitted to."""
+        errors = abs(self._steps.times_s(constants) / self._measured - 1)
+        return np.nanmedian(np.where(self._weights > 0, errors, np.nan), axis=0)
 
     def _errors(self, logs: Floats) -> Floats:
         times_s = np.maximum(self._steps.times_s(constants_of(logs)), 1e-9)
@@ -109,7 +114,7 @@ def held_out_errors(runs: Sequence[Run], fit: Fit) -> tuple[Floats, Floats]:
     times_s, untold_s = np.zeros((2, len(runs), 2))
     for pair in dict.fromkeys(run.pair for run in runs):
         is_held = np.array([run.pair == pair for run in runs])
-        constants = constants_of(fit.solve(~is_held, rounds=3))
+        constants = fit.solve(~is_held)
         for number in np.flatnonzero(is_held):
             times_s[number] = untold_s[number] = simulated(run := runs[number], constants)
             if run.recv_interval > 1:
@@ -140,7 +145,7 @@ def print_scores(runs: Sequence[Run], errors: Floats, untold: Floats) -> None:
         ("Single, MoE", lambda r: r.protocol == SINGLE and bool(r.replica.model.experts), errors),
         ("Single, DRAM hit", lambda run: run.protocol == DRAM_HIT, errors),
     ]
-    print("Errors in %, on pairs left out: median / 90th percentile / bias\n")
+    print("Errors in %, on pairs left out of this fit: median / 90th percentile / bias\n")
     print("| Runs | Count | TPOT | TTFT |\n|---|--:|---|---|")
     for title, selects, table in rows:
         if len(chosen := table[[selects(run) for run in runs]]):
@@ -159,8 +164,9 @@ def print_beside_peer(runs: Sequence[Run], errors: Floats, peer: Path) -> None:
     theirs = predicted_s / [(runs[n].ttft_s, runs[n].tpot_s) for n in numbers] - 1
     families = np.array([family_of(runs[n].replica.model) for n in numbers])
     print("\n| Runs | Count | TPOT | TTFT | Peer's TPOT | Peer's TTFT |\n|---|--:|---|---|---|---|")
-    for name in ("All", *dict.fromkeys(families)):
-        is_chosen = (families == name) | (name == "All")
+    engines = np.array([runs[n].engine for n in numbers])
+    for name in ("All", *dict.fromkeys(families), *dict.fromkeys(engines)):
+        is_chosen = (families == name) | (engines == name) | (name == "All")
         tables = errors[numbers][is_chosen], theirs[is_chosen]
         cells = (_summary(table[:, metric]) for table in tables for metric in (TPOT, TTFT))
         print(f"| {name} | {is_chosen.sum()} | {' | '.join(cells)} |")
@@ -195,17 +201,25 @@ def main() -> None:
     parser.add_argument("--preset", type=Path, help="write kvtune's own constants, from scratch")
     parser.add_argument("--peer", type=Path, help="a table of another simulator's predictions")
     options = parser.parse_args()
-    runs = [run for table in options.tables for run in read_runs(table, options.checkpoints)]
+    try:
+        runs = [run for table in options.tables for run in read_runs(table, options.checkpoints)]
+    except (InputError, KeyError, OSError, ValueError) as error:
+        parser.error(f"a table can't be read, or lacks a column: {error}")
+    if not runs or any(time_s <= 0 for run in runs for time_s in (run.ttft_s, run.tpot_s)):
+        parser.error("the tables need at least one run, and times above zero")
     fit = Fit(runs, FIRST_GUESS if options.preset else shipped_constants())
-    constants, (errors, untold) = constants_of(fit.logs), held_out_errors(runs, fit)
-    print_scores(runs, errors, untold)
+    constants = fit.solve(np.ones(len(runs), bool))
+    ttft, tpot = fit.median_errors(constants)
+    print(f"On the fitted runs, the median error is {tpot:.1%} in TPOT and {ttft:.1%} in TTFT.")
+    if options.preset or options.peer or len({run.pair for run in runs}) > 1:
+        errors, untold = held_out_errors(runs, fit)
+        print_scores(runs, errors, untold)
     if options.peer:
         print_beside_peer(runs, errors, options.peer)
     if options.preset:
         options.preset.write_text(preset_text(runs, constants, errors), encoding="utf-8")
     if options.calibration:
         calibration = Calibration(
-            command="benchmarks/step_times/fit.py",
             settings={"runs": len(runs)},
             device=", ".join(dict.fromkeys(run.replica.gpu.name for run in runs)),
             measured_on_gpu=True,

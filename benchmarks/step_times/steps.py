@@ -1,6 +1,6 @@
 """A quick stand-in for the simulator, for the thousands of trials that a fit takes.
 
-With clients that wait for their answers, which tokens go into which step doesn't depend on how
+With clients that wait for their answers, which tokens go into which step hardly depends on how
 long steps take. So each run's steps are listed once, and its mean times are weighted sums.
 """
 

@@ -46,7 +46,8 @@ class FleetSpec:
     def deploy(self, trace: Trace) -> Deployed:
         engine, serving = self._engine(trace)
         replica, block_tokens = engine.replica, trace.block_tokens
-        sizes, notices = dict(self.sizes), [*replica.warnings(), *self.cost.warnings()]
+        cost = replace(self.cost, replica=replica, engine=self.engine)
+        sizes, notices = dict(self.sizes), [*replica.warnings(), *cost.warnings()]
         if self.gpu_blocks:
             sizes[Medium.HBM] = self._reported_pool(engine, self.gpu_blocks)
         elif Medium.HBM not in sizes:
@@ -64,7 +65,7 @@ class FleetSpec:
         if trace.origin.has_ids and block_tokens > min(serving.page_tokens, finest_tokens):
             notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)
         deployment = Deployment(
-            replace(self.cost, replica=replica, engine=self.engine),
+            cost,
             self._plan(engine, blocks),
             serving.batching,
             serving.page_tokens,
@@ -86,6 +87,8 @@ class FleetSpec:
         replica = replace(replica, rules=kind.memory_rules(replica, self.sizes))
         page_tokens = usual_page_tokens(kind.page_tokens_for(replica), trace, replica)
         batching = replace(kind.default_batching(replica.gpu), **self.batching)
+        if batching.scheduler_recv_interval > 1 and self.engine is not EngineName.SGLANG:
+            raise InputError("--scheduler-recv-interval is SGLang's. Add --engine sglang.")
         serving = Serving(replica, self.page_tokens or page_tokens, batching)
         tiers = dict.fromkeys((Medium.HBM, *self.sizes), 1)
         top = kind(replica, trace.block_tokens).default_plan(tiers).tiers[0]

@@ -93,11 +93,11 @@ def plan_of(tiers: Sequence[TierResult]) -> Plan:
 
 def _with_planned_rates(replica: Replica, stored: PlannedSettings, settings: Settings) -> CostModel:
     """What a user stated of GPUs and links carries over. What was measured on others doesn't."""
-    cost = CostModel.for_replica(replica)
-    cost = replace(cost, constants=stored.step_constants or cost.constants)
-    if stored.calibration_device is not None:
+    planned = CostModel.from_settings(replica, settings)
+    cost = CostModel.for_replica(replica, front_end_s=planned.stated.get("front_end_s"))
+    if planned.provenance and not planned.provenance.is_general:
         return cost
-    return cost.overridden(
+    return replace(cost, constants=planned.constants, provenance=planned.provenance).overridden(
         utilization=stated_utilization(settings),
         host_bytes_per_s=stored.dram_load_bytes_per_s / stored.tp,
         ssd_bytes_per_s=stored.ssd_load_bytes_per_s,

@@ -71,7 +71,7 @@ class ModelOptions(Options, section=_SECTION):
 class ServerOptions(ModelOptions, section=_SECTION):
     gpu: str | None = option(
         "NAME",
-        "See `kvtune list gpus`, or NAME:memory=96GiB:tflops=500:bandwidth=1.8TB/s.",
+        "See `kvtune list gpus`. State changes like h100:memory=94GB.",
         usual=DEFAULT_GPU,
     )
     ep: int | None = option("N", "GPUs that divide the experts.", usual=1, at_least=1)

@@ -27,8 +27,10 @@ def replay_warnings(runs: Sequence[ArmRuns], options: ValidateOptions, device: s
             "with bf16 weights; times and copied bytes are scaled to the whole replica. "
             "Communication between ranks and writes to lower tiers aren't timed."
         )
-        if replica.gpu.name.lower() not in device.lower():
-            messages["other_gpu"] = f"The plan is for {replica.gpu.name}, but this is {device}."
+        if replica.gpu.base_name.lower() not in device.lower():
+            messages["other_gpu"] = (
+                f"The plan is for {replica.gpu.base_name}, but this is {device}."
+            )
     if message := _priced_message(runs):
         messages["work_is_priced"] = message
     if any(mask.kind == "sparse" for mask in shape.masks):

@@ -23,7 +23,7 @@ from kvtune.models.links import (
 )
 from kvtune.models.replica import Replica
 from kvtune.models.step_time import GRAPH_TOKENS, StepRates, shipped_constants
-from kvtune.models.time_errors import time_error_notice
+from kvtune.models.time_errors import own_fit_notice, time_error_notice
 from kvtune.records.calibration import Calibration, Rate, Seconds, StepConstants
 from kvtune.records.choices import EngineName
 from kvtune.records.common import Notice, Settings
@@ -47,6 +47,7 @@ class Provenance:
     device: str
     measured_on_gpu: bool
     notices: tuple[Notice, ...] = ()
+    is_general: bool = False  # it has fitted constants, and no rates of one replica
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,16 @@ class CostModel:
         }
         provenance = None
         if (device := _setting(settings, "calibration_device", str | None)) is not None:
-            provenance = Provenance(device, _setting(settings, "calibration_on_gpu", bool))
+            is_general = bool(_setting(settings, "calibration_for_any_model", bool | None))
+            on_gpu = _setting(settings, "calibration_on_gpu", bool)
+            provenance = Provenance(device, on_gpu, is_general=is_general)
         stored = {key: _setting(settings, key, kind) for key, kind in _STATED_KINDS.items()}
         constants = _setting(settings, "step_constants", StepConstants | None)
         cost = cls(replica, constants or shipped_constants(), links, provenance=provenance)
         if constants is None and provenance is None:  # from before there was a fitted model
             return cost.overridden(utilization=stated_utilization(settings))
+        if constants:
+            stored["front_end_s"] = _setting(settings, "front_end_s", Seconds)
         own = {key: getattr(cost, key) for key in stored}
         return replace(
             cost, stated={k: v for k, v in stored.items() if not math.isclose(v, own[k])}
@@ -105,8 +110,7 @@ class CostModel:
             rates = {"weight_flops_per_s": rate, "attention_flops_per_s": rate}
             cost = replace(cost, stated=cost.stated | rates)
         if front_end_s is not None:
-            constants = msgspec.structs.replace(self.constants, front_end_s=front_end_s)
-            cost = replace(cost, constants=constants)
+            cost = replace(cost, stated=cost.stated | {"front_end_s": front_end_s})
         if host_bytes_per_s is not None:
             per_gpu = checked_bandwidth("host link", host_bytes_per_s, DEFAULT_HOST_BYTES_PER_S)
             links[Medium.DRAM] = host_link(self.replica.tp * per_gpu)
@@ -132,7 +136,10 @@ class CostModel:
                 calibration.ssd_load_bytes_per_s, 0.0, links[Medium.SSD].chunk_tokens
             )
         provenance = Provenance(
-            calibration.device, calibration.measured_on_gpu, tuple(calibration.warnings)
+            calibration.device,
+            calibration.measured_on_gpu,
+            tuple(calibration.warnings),
+            is_general=calibration.model is None,
         )
         constants = calibration.step_constants or self.constants
         return replace(self, constants=constants, links=links, stated=stated, provenance=provenance)
@@ -173,6 +180,10 @@ class CostModel:
         return self.stated.get("request_overhead_s", 0.0)
 
     @property
+    def front_end_s(self) -> float:
+        return self.stated.get("front_end_s", self.constants.front_end_s)
+
+    @property
     def token_s(self) -> float:
         """What a token adds to a step, apart from its attention."""
         return 2 * self.replica.model.active_weights / self.weight_flops_per_s
@@ -180,8 +191,9 @@ class CostModel:
     @property
     def launch_s(self) -> float:
         """The least that a prefill step takes outside CUDA graphs."""
-        is_sglang, constants = self.engine is EngineName.SGLANG, self.constants
-        layer_s = constants.sglang_launch_layer_s if is_sglang else constants.launch_layer_s
+        layer_s = self.constants.launch_layer_s
+        if self.engine is EngineName.SGLANG and self.replica.model.experts:
+            layer_s = self.constants.sglang_moe_launch_layer_s
         return self.replica.model.layers * layer_s
 
     def step_s(self, tokens: Counts | Floats) -> Floats:
@@ -198,7 +210,7 @@ class CostModel:
         each = np.maximum(tokens, 1) / steps
         steps_s = compute_s + steps * (self.step_s(each) - each * self.token_s)
         launches_s = (each > GRAPH_TOKENS) * steps * self.launch_s
-        return np.asarray(self.constants.front_end_s + np.maximum(steps_s, launches_s))
+        return np.asarray(self.front_end_s + np.maximum(steps_s, launches_s))
 
     @overload
     def compute_time_s(self, tokens: int, flops: float, holes: int = 0) -> float: ...
@@ -246,6 +258,8 @@ class CostModel:
             "request_overhead_s": self.request_overhead_s,
             "segment_overhead_s": self.segment_overhead_s,
             "step_overhead_s": self._fitted.step_overhead_s,
+            "front_end_s": self.front_end_s,
+            "calibration_for_any_model": self.provenance.is_general if self.provenance else None,
             "step_constants": msgspec.to_builtins(self.constants),
             "calibration_device": self.provenance.device if self.provenance else None,
             "calibration_on_gpu": self.provenance.measured_on_gpu if self.provenance else None,
@@ -259,10 +273,10 @@ class CostModel:
     def warnings(self) -> tuple[Notice, ...]:
         """Say how good the times are, or why calibrated rates may not be this replica's."""
         if self.provenance is None:
-            return (time_error_notice(self.replica),)
+            return (time_error_notice(self.replica, self.engine),)
         device, gpu, notices = (
             self.provenance.device,
-            self.replica.gpu.name,
+            self.replica.gpu.base_name,
             self.provenance.notices,
         )
         if not self.provenance.measured_on_gpu:
@@ -271,6 +285,8 @@ class CostModel:
                 "a GPU's. Write one with validate --device cuda --clock time."
             )
             return (Notice("calibration_not_gpu", message), *notices)
+        if self.provenance.is_general:
+            return (own_fit_notice(self.replica, device), *notices)
         if gpu not in re.split(r"[\W_]+", device.lower()):
             message = (
                 f"The calibration was measured on {device}, which doesn't seem to be --gpu {gpu}. "

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from importlib.resources import files
 from typing import Any
 
@@ -11,7 +11,6 @@ from kvtune.errors import InputError, unknown_name
 from kvtune.units import parse_bytes_per_s, parse_size
 
 _MIB = 2**20
-_PCIE_BYTES_PER_S = 64e9
 _MATMUL_DTYPES = {
     "ampere": (),
     "ada": ("fp8",),
@@ -20,7 +19,7 @@ _MATMUL_DTYPES = {
     "cdna3": ("fp8",),
     "cdna4": ("fp8", "mxfp4"),
 }
-_EXAMPLE = "mine:memory=96GiB:tflops=500:bandwidth=1.8TB/s"
+_EXAMPLE = "mine:memory=96GiB:tflops=500:bandwidth=1.8TB/s:link=64GB/s:architecture=blackwell"
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,13 @@ class Gpu:
     memory_bytes: int
     flops_per_s: float
     memory_bytes_per_s: float
-    architecture: str = ""
-    link_bytes_per_s: float = _PCIE_BYTES_PER_S  # one way, to its peers
+    architecture: str
+    link_bytes_per_s: float  # one way, to its peers
+
+    @property
+    def base_name(self) -> str:
+        """Without what a user has stated of it."""
+        return self.name.partition(":")[0].strip().lower()
 
     @property
     def matmul_dtypes(self) -> tuple[str, ...]:
@@ -54,9 +58,11 @@ def load_gpu(text: str) -> Gpu:
     presets = {gpu.name: gpu for gpu in gpu_presets()}
     name, *assignments = (part.strip() for part in text.split(":"))
     stated = dict(map(_stated, assignments))
+    if len(stated) < len(assignments):
+        raise InputError(f"the GPU {text!r} states a key twice. Keep one of them.")
     if preset := presets.get(name.lower()):
         return replace(preset, name=text, **stated) if stated else preset
-    if not stated.keys() >= {"memory_bytes", "flops_per_s", "memory_bytes_per_s"}:
+    if not name or len(stated) < len(fields(Gpu)) - 1:
         raise InputError(f"{unknown_name('GPU', name, presets)} Or describe it, like {_EXAMPLE}.")
     return Gpu(text, **stated)
 

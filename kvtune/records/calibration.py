@@ -20,7 +20,7 @@ class StepConstants(Record, kw_only=True):
     expert_choice_s: Seconds  # the same, for each expert that a layer picks for a token
     sparse_layer_s: Seconds  # the same, for choosing what a sparse layer attends to
     launch_layer_s: Seconds  # the CPU's, in a prefill step too large for a CUDA graph
-    sglang_launch_layer_s: Seconds
+    sglang_moe_launch_layer_s: Seconds
     front_end_s: Seconds  # a request's way through HTTP, the tokenizer and back
     weight_read_share: Rate
     kv_read_share: Rate

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from kvtune.records.calibration import StepConstants
 from kvtune.records.choices import EngineName, HitRule, Objective, Placement, RouterName
 from kvtune.records.common import CacheResult, Record, Settings, TraceDocument
 from kvtune.records.sizing import Sizing
@@ -157,7 +156,6 @@ class PlannedSettings(Record):
     async_scheduling: bool | None = None
     prefill_first: bool | None = None
     scheduler_recv_interval: _Count | None = None
-    step_constants: StepConstants | None = None
     watermark: Annotated[float, Meta(ge=0, lt=1)] | None = None
 
 

@@ -26,7 +26,9 @@ def standing_alone(warnings: Sequence[Notice], page: Page) -> list[Notice]:
 
 
 def _in_brief(warning: Notice) -> str | None:
-    return warning.message if warning.code in _ALREADY_BRIEF else _IN_BRIEF.get(warning.code)
+    if warning.code in _ALREADY_BRIEF:
+        return warning.message[0].lower() + warning.message[1:].removesuffix(".")
+    return _IN_BRIEF.get(warning.code)
 
 
 def brief_notes(warnings: Sequence[Notice]) -> str:

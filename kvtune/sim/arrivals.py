@@ -11,7 +11,7 @@ from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import NONE
 from kvtune.traces.tree import Floats, Int64s
 
-_CLIENT_S = 1e-6  # a client is never quick enough for the step that starts as it is answered
+_LEAST_TURNAROUND_S = 1e-6  # too late for the step that starts with the answer
 
 
 class Arrivals(Struct):
@@ -20,6 +20,7 @@ class Arrivals(Struct):
     follower: Int64s  # by request: the one that waits for its answer, or NONE. May be empty
     released: Heap  # followers whose wait is over, by time
     clients: int  # if not 0, the timed ones go in turn, each as soon as a client is free
+    turnaround_s: float  # from a client's answer until its next request reaches the router
     state: Row
 
     @classmethod
@@ -29,6 +30,7 @@ class Arrivals(Struct):
         is_sent: NDArray[np.bool_],
         waits_for: Int64s | None,
         clients: int | None,
+        front_end_s: float,
     ) -> Self:
         """`waits_for` names an earlier request or NONE, and no request twice."""
         follower, is_timed = np.zeros(0, np.int64), is_sent
@@ -44,7 +46,13 @@ class Arrivals(Struct):
         if clients:
             entry_s[:], entry_s[timed[clients:]] = 0.0, math.inf
         return cls(
-            entry_s, timed, follower, Heap.of(len(follower)), min(clients or 0, len(timed)), state
+            entry_s,
+            timed,
+            follower,
+            Heap.of(len(follower)),
+            min(clients or 0, len(timed)),
+            max(float(front_end_s), _LEAST_TURNAROUND_S),
+            state,
         )
 
     def next_s(self) -> float:
@@ -70,7 +78,7 @@ class Arrivals(Struct):
         turn = self.clients + self.state.answered
         self.state.answered += 1
         if self.clients and turn < len(self.timed):
-            self.entry_s[self.timed[turn]] = now_s + _CLIENT_S
+            self.entry_s[self.timed[turn]] = now_s + self.turnaround_s
         if len(self.follower) and self.follower[request] != NONE:
             follower = self.follower[request]
             self.entry_s[follower] = max(self.entry_s[follower], now_s)

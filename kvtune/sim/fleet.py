@@ -71,7 +71,11 @@ def run_fleet(
         hybrid=deployment.hybrid,
     )
     arrivals = Arrivals.of(
-        entry_times_s(trace, deployment), is_sent, waits_for, deployment.concurrency
+        entry_times_s(trace, deployment),
+        is_sent,
+        waits_for,
+        deployment.concurrency,
+        deployment.cost.front_end_s,
     )
     replicas = _new_replicas(caches, deployment, arrivals, int(most_tokens(trace)[is_sent].max()))
     answers_send = waits_for is not None or deployment.concurrency is not None

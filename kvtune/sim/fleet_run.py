@@ -45,7 +45,7 @@ class FleetRun:
     def ttft_s(self) -> Floats:
         """Of each request that was served, as its client sees it."""
         in_engine_s = (self.requests.first_token_s - self.sent_s)[self.was_served]
-        return np.asarray(in_engine_s + self.deployment.cost.constants.front_end_s)
+        return np.asarray(in_engine_s + self.deployment.cost.front_end_s)
 
     @property
     def sent_s(self) -> Floats:

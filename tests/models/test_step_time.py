@@ -1,6 +1,8 @@
 """The step-time model: by hand, with round constants, and against measured runs."""
 
 import csv
+import subprocess
+import sys
 
 import msgspec
 import numpy as np
@@ -12,14 +14,14 @@ from kvtune.models.cost import CostModel
 from kvtune.models.gpus import load_gpu
 from kvtune.models.links import default_links
 from kvtune.models.replica import Replica
-from kvtune.records.calibration import StepConstants
+from kvtune.records.calibration import CALIBRATION_COMMAND, StepConstants
 
 ROUND = StepConstants(
     layer_s=1e-4,
     expert_choice_s=1e-5,
     sparse_layer_s=0,
     launch_layer_s=1e-3,
-    sglang_launch_layer_s=2e-3,
+    sglang_moe_launch_layer_s=2e-3,
     front_end_s=0.01,
     weight_read_share=1,
     kv_read_share=0.5,
@@ -90,7 +92,9 @@ def test_a_plan_keeps_its_constants_and_what_was_stated():
 
 
 def test_a_gpu_can_be_described_or_changed():
-    mine = load_gpu("mine:memory=96GiB:tflops=500:bandwidth=1.8TB/s:architecture=blackwell")
+    mine = load_gpu(
+        "mine:memory=96GiB:tflops=500:bandwidth=1.8TB/s:link=64GB/s:architecture=blackwell"
+    )
     assert (mine.memory_bytes, mine.flops_per_s, mine.memory_bytes_per_s) == (
         96 << 30,
         5e14,
@@ -106,6 +110,7 @@ def test_a_gpu_can_be_described_or_changed():
         ("mine:memory=96GiB", "Or describe it"),
         ("h100:tflops=nan", "tflops can't be"),
         ("h100:memory=4Mtokens", "memory can't be"),
+        ("h100:tflops=1:tflops=2", "twice"),
         ("h100:watts=700", "unknown GPU key"),
         ("h100:architecture=volta", "hopper"),
     ],
@@ -138,7 +143,7 @@ def lengths_file(path, lengths):
 
 def test_fitted_constants_in_a_calibration_hold_for_any_model(kvtune, tmp_path):
     """One prompt of 1,000 tokens: launching 32 layers takes longer than the step's 26 ms."""
-    calibration = {"device": "h200", "measured_on_gpu": True, "step_constants": ROUND}
+    calibration = {"command": CALIBRATION_COMMAND, "device": "h200", "measured_on_gpu": True, "step_constants": ROUND}
     calibration |= dict.fromkeys(("model", "tp", "kv_dtype"))
     (path := tmp_path / "fit.json").write_bytes(msgspec.json.encode(calibration))
     trace = lengths_file(tmp_path / "t.csv", [(1000, 1)])
@@ -146,6 +151,28 @@ def test_fitted_constants_in_a_calibration_hold_for_any_model(kvtune, tmp_path):
     (result,) = kvtune("simulate", trace, options, path).document["results"]
     assert result["ttft_mean_s"] == pytest.approx(0.01 + 32 * 1e-3)
     assert result["tpot_mean_s"] is None
+
+
+def test_a_fit_to_ones_own_runs_gives_a_file_that_reproduces_them(kvtune, pytestconfig, tmp_path):
+    """The runs are made up, and about three times as slow as the shipped constants have them."""
+    header = "checkpoint,gpu,tp,engine,weight_dtype,kv_dtype,input_tokens,output_tokens,concurrency"
+    rows = [f"{header},step_tokens,ttft_mean_ms,tpot_mean_ms"]
+    for tokens, ttft_ms, tpot_ms in [(1000, 110, 21), (4000, 330, 21.5), (8000, 660, 22)]:
+        rows.append(f"llama-3.1-8b,h100,1,vllm,,bf16,{tokens},50,1,8192,{ttft_ms},{tpot_ms}")
+    (table := tmp_path / "runs.csv").write_text("\n".join(rows))
+    script, fitted = pytestconfig.rootpath / "benchmarks/step_times/fit.py", tmp_path / "fit.json"
+    subprocess.run([sys.executable, script, table, "--calibration", fitted], check=True)
+    trace = lengths_file(tmp_path / "t.csv", [(4000, 50)] * 10)
+    options = "--model llama-3.1-8b --concurrency 1 --json --calibration"
+    (result,) = kvtune("simulate", trace, options, fitted).document["results"]
+    assert (result["ttft_mean_s"], result["tpot_mean_s"]) == pytest.approx((0.33, 0.0215), rel=0.15)
+
+
+def test_a_client_waits_for_the_front_end_too(kvtune, tmp_path):
+    trace = lengths_file(tmp_path / "t.csv", [(100, 2)] * 11)
+    options = "--model llama-3.1-8b --concurrency 1 --front-end-time 5s --json"
+    (result,) = kvtune("simulate", trace, options).document["results"]
+    assert (result["duration_s"], result["ttft_mean_s"]) == pytest.approx((50, 5), rel=0.01)
 
 
 def test_the_shipped_constants_meet_measured_runs(kvtune, shared, tmp_path):
@@ -162,6 +189,7 @@ def test_the_shipped_constants_meet_measured_runs(kvtune, shared, tmp_path):
         model = shared / "models/checkpoints" / run["checkpoint"]
         trace = lengths_file(tmp_path / "t.csv", lengths)
         done = kvtune("simulate", trace, options, "--json --model", model)
+        assert done.code == 0, done.err
         (result,) = done.document["results"]
         errors.append(
             [

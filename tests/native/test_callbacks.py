@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import signal
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,7 +64,9 @@ def test_an_exception_waits_in_the_thread_that_ran_the_kernel():
         assert isinstance(thread.submit(raise_pending).exception(), MemoryError)
 
 
-def test_ctrl_c_during_the_kernel_is_not_lost_in_the_callback():
+def test_ctrl_c_during_the_kernel_is_not_lost_in_the_callback(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     press_ctrl_c = ctypes.cast(ctypes.pythonapi.PyErr_SetInterrupt, ctypes.c_void_p).value
     run_after(press_ctrl_c, Callback.of(lambda: None))
     with pytest.raises(KeyboardInterrupt):

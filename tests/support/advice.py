@@ -19,7 +19,13 @@ from kvtune.units import parse_size
 
 def plain_cost(replica, **rates):
     """For hand arithmetic: half of peak FLOP/s, 0.8 of the bandwidth, and no fixed times."""
-    fixed = ("layer_s", "expert_choice_s", "launch_layer_s", "sglang_launch_layer_s", "front_end_s")
+    fixed = (
+        "layer_s",
+        "expert_choice_s",
+        "launch_layer_s",
+        "sglang_moe_launch_layer_s",
+        "front_end_s",
+    )
     shares = {"weight_read_share": 0.8, "kv_read_share": 0.8}
     constants = msgspec.structs.replace(shipped_constants(), **dict.fromkeys(fixed, 0.0), **shares)
     cost = replace(CostModel.for_replica(replica), constants=constants)

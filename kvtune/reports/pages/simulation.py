@@ -52,7 +52,7 @@ def simulation_page(report: SimulationReport) -> Page:
 def _answer(report: SimulationReport, helpful: list[Remedy]) -> str:
     first, target_s = report.results[0], report.settings["ttft_target_s"]
     if clients := report.settings["concurrency"]:
-        return _benchmark_answer(first, clients, report.trace.requests)
+        return _benchmark_answer(report, min(clients, first.served_requests))
     state = _state(first, report.trace.requests)
     if target_s is not None and first.ttft_p90_s > target_s:
         missed = f"misses the target of {format_duration(target_s)}"
@@ -65,13 +65,15 @@ def _answer(report: SimulationReport, helpful: list[Remedy]) -> str:
     return f"{answer}; {best} makes it {_time(ways[best])}." if gains else f"{answer}."
 
 
-def _benchmark_answer(result: RouterResult, clients: int, requests: int) -> str:
-    """Clients that wait for their answers can't overload a fleet, but it can still thrash."""
+def _benchmark_answer(report: SimulationReport, clients: int) -> str:
+    """Clients that wait for their answers can still queue, or make a fleet thrash."""
+    result, requests = report.results[0], report.trace.requests
     answer = (
-        f"At a concurrency of {clients:,}, mean TTFT is {_time(result.ttft_mean_s)} and mean TPOT "
-        f"is {_time(result.tpot_mean_s)}, for {_rate(result)} output tokens a second."
+        f"At a concurrency of {clients:,}{_under(result, report)}, mean TTFT is "
+        f"{_time(result.ttft_mean_s)} and mean TPOT is "
+        f"{_time(result.tpot_mean_s)}, for {_rate(result)} output tokens a second."
     )
-    is_ailing = result.thrashing or result.rejected_requests
+    is_ailing = result.backlogs or result.rejected_requests
     return f"The fleet {_state(result, requests)}. {answer}" if is_ailing else answer
 
 
