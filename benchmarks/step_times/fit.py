@@ -55,6 +55,7 @@ NAMES = StepConstants.__struct_fields__
 _OUTLIER_LOG_ERRORS = (1.0, 0.5, 0.25, 0.12, 0.12, 0.12)
 # Few runs tell fp8 experts from bf16 ones, so that speed-up is all but fixed.
 _PULL_TO_GUESS = np.array([100 if name == "expert_fp8_speedup" else 0.15 for name in NAMES])
+_LEAST_TOTAL_WEIGHT = 300  # so that a few runs can still outweigh the guess
 _NUDGE, _MOST_MOVE = 0.02, 0.5
 TTFT, TPOT = range(2)
 
@@ -66,6 +67,7 @@ class Fit:
         self._steps, self._guess = Steps(runs), np.log(msgspec.structs.astuple(guess))
         self._measured = np.array([(run.ttft_s, run.tpot_s) for run in runs])
         self._weights = np.array([_weights(run) for run in runs]) * np.isfinite(self._measured)
+        self._weights *= max(_LEAST_TOTAL_WEIGHT / self._weights.sum(), 1)
 
     def solve(self, is_used: Mask) -> StepConstants:
         logs, weights = self._guess, (self._weights * is_used[:, None]).ravel()

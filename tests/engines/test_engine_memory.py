@@ -70,7 +70,7 @@ def test_attention_ranks_are_replicas_with_their_own_caches():
         (
             "sglang",
             "--tp-size 8 --attn-dp-size 2 --ep-size 8 --dcp-size 2 --mem-fraction-static 0.9 "
-            "--mamba-ssm-dtype float32 --quantization fp8",
+            "--mamba-ssm-dtype float32 --quantization fp8 --page-size 64",
         ),
     ],
 )

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from kvtune.cache.layout import SlotGroup
-from kvtune.engines.sglang.layout import pool_layout, pool_slots
+from kvtune.engines.sglang.layout import pool_layout
 from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
 from kvtune.models.gpus import load_gpu
@@ -13,6 +13,15 @@ from kvtune.units import GB, GIB
 
 QWEN = "qwen3-next-80b-a3b"
 QWEN_STATE_BYTES = 77_266_944  # SGLang 1.0.1's mamba_cache_per_req
+
+
+def pool_slots(layout, total_bytes):
+    """SGLang's own rounding can cost a pool one more slot."""
+    shares = [group.pool_ratio or 1.0 for group in layout.groups]
+    return tuple(
+        int(total_bytes * share / sum(shares) // group.slot_bytes)
+        for share, group in zip(shares, layout.groups, strict=True)
+    )
 
 
 def replica_of(model, gpu="b200", **options):

@@ -137,13 +137,18 @@ def test_times_say_how_good_they_are(model, gpu, code, words):
 
 def lengths_file(path, lengths):
     rows = "".join(f"0,{prompt},{answer}\n" for prompt, answer in lengths)
-    path.write_text(f"timestamp,input_tokens,output_tokens\n{rows}")
+    path.write_text(f"time_s,input_tokens,output_tokens\n{rows}")
     return path
 
 
 def test_fitted_constants_in_a_calibration_hold_for_any_model(kvtune, tmp_path):
     """One prompt of 1,000 tokens: launching 32 layers takes longer than the step's 26 ms."""
-    calibration = {"command": CALIBRATION_COMMAND, "device": "h200", "measured_on_gpu": True, "step_constants": ROUND}
+    calibration = {
+        "command": CALIBRATION_COMMAND,
+        "device": "h200",
+        "measured_on_gpu": True,
+        "step_constants": ROUND,
+    }
     calibration |= dict.fromkeys(("model", "tp", "kv_dtype"))
     (path := tmp_path / "fit.json").write_bytes(msgspec.json.encode(calibration))
     trace = lengths_file(tmp_path / "t.csv", [(1000, 1)])

@@ -5,12 +5,8 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
-from kvtune.engines.engine import Batching, Engine
 from kvtune.engines.vllm import engine as vllm
-from kvtune.engines.vllm.batching import default_batching
 from kvtune.engines.vllm.hybrid import knob_args
-from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
-from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
@@ -30,17 +26,8 @@ _MANAGER_OFF = "The LMCache connector turns vLLM's hybrid KV cache manager off"
 _STAGING_GIB = "20"  # what the server allocates at start-up anyway
 
 
-class Lmcache(Engine):
+class Lmcache(vllm.Vllm):
     title = VERSION
-    page_tokens = VLLM_BLOCK_TOKENS
-
-    @classmethod
-    def default_batching(cls, gpu: Gpu) -> Batching:
-        return default_batching(gpu)
-
-    @classmethod
-    def page_tokens_for(cls, replica: Replica) -> int:
-        return vllm.Vllm.page_tokens_for(replica)
 
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:

@@ -25,7 +25,7 @@ def pool_layout(
 ) -> Layout:
     """Return the pools that SGLang makes with `--page-size page_tokens`, the full one first.
 
-    It treats a chunked layer as one whose window is the chunk.
+    It treats a chunked layer as one whose window is the chunk. HiCache's DRAM is divided as HBM is.
     """
     if not 0 < swa_ratio <= 1:
         raise InputError(f"SGLang's window ratio must be above 0 and at most 1, not {swa_ratio:g}.")
@@ -52,19 +52,6 @@ def pool_layout(
         if not group.is_attention:
             pools.append(_states(replica, group, page_tokens, mamba_ratio * kv_bytes_per_full_byte))
     return Layout(tuple(pools))
-
-
-def pool_slots(layout: Layout, total_bytes: int) -> tuple[int, ...]:
-    """Return the slots of each pool in HBM, or in HiCache's DRAM, which is divided as HBM is.
-
-    SGLang's own rounding can cost a pool one more slot. The file store isn't divided: pages,
-    windows and states share its one limit.
-    """
-    shares = [group.pool_ratio or 1.0 for group in layout.groups]
-    return tuple(
-        int(total_bytes * share / sum(shares) // group.slot_bytes)
-        for share, group in zip(shares, layout.groups, strict=True)
-    )
 
 
 def _has_window_pool(replica: Replica) -> bool:
