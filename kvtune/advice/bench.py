@@ -1,6 +1,6 @@
 """Sets up the two kinds of trial for one question: the screen's, and those that count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kvtune.advice.fleet_trial import FleetTrial
 from kvtune.advice.question import Question
@@ -18,6 +18,7 @@ from kvtune.sim.requests import most_tokens
 from kvtune.sim.sweep import Sweeper
 from kvtune.traces.shaping import select
 from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Int32s
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
             fleet = Trials(on_fleet, base, sweeper, on_fleet.serves_all)
             served = trace if fits.all() or not can_run else select(trace, fits)
     routed = served
-    if fleet and base.replicas > 1 and (replica := fleet[base.plan].replica) is not None:
+    if fleet and base.replicas > 1 and (replica := _routes(fleet, served)) is not None:
         routed = split_by_replica(served, replica)
     if fleet and question.hit_rule is HitRule.ANY:
         fleet = None
@@ -73,6 +74,21 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
     screened = Trials(screen, base, sweeper)
     unrouted = Trials(Screen(served, screen.serving, screen.hit_rule), base, sweeper)
     return Bench(fleet or screened, screened, unrouted, screen.accounting, least_blocks, notices)
+
+
+def _routes(fleet: Trials, trace: Trace) -> Int32s | None:
+    """Where each request goes if its prefix is still cached.
+
+    A router that follows the cache sends an evicted prefix anywhere. The routes of a small cache
+    would therefore hide what a larger one, or a better policy, could keep.
+    """
+    base = fleet.base
+    if not base.router.follows_the_cache:
+        return fleet[base.plan].replica
+    plan = base.plan.down_to(0).resized(lambda blocks: blocks + trace.unique_blocks)
+    roomy = replace(base, plan=plan)
+    fleet.run([base.plan, roomy])
+    return fleet[roomy].replica
 
 
 _NO_QUEUES = Notice(

@@ -118,7 +118,10 @@ class Trials:
         return share(self.time_s(over) - self.time_s(plan), self.time_s(over))
 
     def answers_sooner(self, plan: Plan, than: Plan, min_gain: float) -> bool:
-        """Loads overlap computing, so under load a tier can help although it is slow."""
+        """Loads overlap computing, so under load a tier can help although it is slow.
+
+        A percentile alone shifts with any change of routes, so the mean must agree.
+        """
         ours, theirs = self[plan].result, self[than].result
         pairs = (ours.ttft_mean_s, theirs.ttft_mean_s), (ours.ttft_p90_s, theirs.ttft_p90_s)
-        return any(our_s < (1 - min_gain) * their_s for our_s, their_s in pairs)
+        return all(our_s < (1 - min_gain) * their_s for our_s, their_s in pairs)

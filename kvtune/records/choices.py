@@ -51,3 +51,7 @@ class RouterName(StrEnum):
     STICKY = "sticky"
     PREFIX = "prefix"
     PREFIX_APPROX = "prefix-approx"
+
+    @property
+    def follows_the_cache(self) -> bool:
+        return self in (RouterName.PREFIX, RouterName.PREFIX_APPROX)

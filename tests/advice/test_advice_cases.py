@@ -72,7 +72,7 @@ def test_advice_neither_costs_gpu_time_nor_disowns_a_tier_that_it_keeps(kvtune, 
 
 
 def test_a_tier_that_better_ones_outdo_is_skipped(kvtune, chat):
-    fleet = f"{H200} --replicas 4 --dram 1TB --ssd 8TB --ssd-bandwidth 5GB/s --engine sglang --json"
+    fleet = f"{H200} --replicas 4 --dram 1TB --ssd 8TB --ssd-bandwidth 4GB/s --engine sglang --json"
     advice = kvtune("recommend", chat, fleet).document
     assert [tier["tier"] for tier in advice["skipped_tiers"]] == ["ssd"]
     assert "--hicache-storage-backend" not in advice["engine_args"]

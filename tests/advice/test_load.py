@@ -55,6 +55,15 @@ def test_the_router_decides_what_a_replica_can_reuse():
     assert (blind, aware > 0.9) == (0, True)
 
 
+@pytest.mark.parametrize("router", [RouterName.PREFIX, RouterName.PREFIX_APPROX])
+def test_sizes_count_on_the_router_to_follow_a_larger_cache(router):
+    # HBM holds one prompt, so today a prompt goes anywhere. With room, only its first use misses.
+    trace = long_prompts(39, 13, 1.0, extra_tokens=1)
+    advice = advise(trace, "vllm", hbm="20blocks", replicas=3, router=router)
+    assert advice.default.token_hit_ratio == 0
+    assert advice.sizing.lru_curve[-1].token_hit_ratio == pytest.approx(26 * 8192 / (39 * 8193))
+
+
 def test_in_the_screen_replicas_share_nothing():
     trace = trace_of(letters("AB ABC AB ABC AD"))
     assert hits(split_by_replica(trace, np.array([0, 1, 0, 0, 1])), "lru", 99) == [0, 0, 2, 2, 1]

@@ -37,7 +37,7 @@ _CAPTIONS = {
     TOKENS_HIT: "Simulated. Sizes are a replica's. The line is one plain LRU cache with no "
     "memory pinned by running requests, so a plan of the same size may lie below it.",
     COMPUTE_SAVED: "Simulated, before the time to load. Each plan stands at what its tiers hold "
-    "together, and Belady's oracle has as much as the recommended one.",
+    "together. Belady's oracle has the recommended plan's memory, and may hit on any replica.",
 }
 
 
