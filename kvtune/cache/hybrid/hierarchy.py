@@ -11,6 +11,7 @@ from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Row, Table
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.policies.core.spans import Spans
+from kvtune.traces.tree import NO_RUN
 
 
 class HybridHierarchy(Hierarchy):
@@ -166,7 +167,7 @@ class HybridHierarchy(Hierarchy):
     def answer_end(self, request: int) -> int:
         """Where a trace doesn't say what comes back, a prompt's own point stands in for it."""
         run, tree = self.last_run[request], self.tree
-        if self.marks.rules.replaces_earlier and not self.output_can_be_hit:
+        if run == NO_RUN or (self.marks.rules.replaces_earlier and not self.output_can_be_hit):
             return 0
         pages = tree.depth[run] + tree.first_block[run + 1] - tree.first_block[run]
         return int(pages * self.marks.page_tokens)

@@ -97,7 +97,7 @@ class ResumePoints(Struct):
                     self.drop(above)
                 above, spared = int(row.shallower), spared - 1
             run = int(self.tree.parent[run])
-            above = int(self.deepest[run])
+            above = NO_POINT if run == NO_RUN else int(self.deepest[run])
 
     @out_of_line
     def drop(self, point: int) -> None:
