@@ -62,8 +62,9 @@ class FleetSpec:
         pool_bytes = blocks[Medium.HBM] * block_tokens * replica.capacity_bytes_per_token
         notices += replica.overfull_notices(pool_bytes)
         finest_tokens = serving.page_tokens if engine.hybrid else engine.page_tokens
-        if trace.origin.has_ids and block_tokens > min(serving.page_tokens, finest_tokens):
-            notices += [_coarse_notice(engine, trace)] * (self.engine is not EngineName.ANY)
+        is_coarse = trace.origin.has_ids and block_tokens > min(serving.page_tokens, finest_tokens)
+        if is_coarse and self.engine is not EngineName.ANY:
+            notices.append(_coarse_notice(engine, trace))
         deployment = Deployment(
             cost,
             self._plan(engine, blocks),

@@ -48,9 +48,11 @@ def pages_to_run(tokens: Int64s, page_tokens: int, hybrid: HybridSetup | None) -
 
 def most_in_side_pools(hybrid: HybridSetup | None, top: TierSpec) -> int:
     """How many requests can decode at once, with windows or states in pools of their own."""
+    if hybrid is None:
+        return sys.maxsize
     most = [sys.maxsize]
-    for group in hybrid.sparse_groups if hybrid else ():
-        if hybrid and group.pool_ratio:
+    for group in hybrid.sparse_groups:
+        if group.pool_ratio:
             pool_weight = top.capacity_blocks / hybrid.pool_shares * group.pool_ratio
             held = _held_to_run(hybrid, group, np.array([sys.maxsize]), step_tokens=1)
             most.append(max(int(pool_weight / hybrid.weight(group) / held[0]), 1))
