@@ -17,12 +17,14 @@ from kvtune.commands.replay import ReplayOptions, replay
 from kvtune.commands.retention import RetentionOptions, retention
 from kvtune.commands.schema import SchemaOptions, schema
 from kvtune.commands.simulate import SimulateOptions, simulate
+from kvtune.commands.size import SizeOptions, size
 from kvtune.commands.source import SOURCE_OPTIONS, TraceSource
 from kvtune.commands.synth import SynthOptions, synth
 from kvtune.commands.validate import ValidateOptions, validate
 from kvtune.errors import unknown_name
 from kvtune.records.analysis import Analysis
 from kvtune.records.common import Record, TraceSummary
+from kvtune.records.fleet_size import FleetSize
 from kvtune.records.listings import Listing, WrittenTrace
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
@@ -101,6 +103,12 @@ class Trace:
     def simulate(self, model: FilePath | None = None, **options: Any) -> SimulationReport:
         """Whether a fleet keeps up. It needs a `model` or a `plan`."""
         return simulate(self._source, self._checked(SimulateOptions, options | {"model": model}))
+
+    @_takes(SizeOptions.DECLARED)
+    def size(self, model: FilePath, slo: OneOrMore, **options: Any) -> FleetSize:
+        """The cheapest fleet that meets every goal. If none does, `reachable` is false."""
+        options.update(model=model, slo=slo)
+        return size(self._source, self._checked(SizeOptions, options))
 
     @_takes(ValidateOptions.DECLARED)
     def validate(self, plan: FilePath | Recommendation, **options: Any) -> Validation:

@@ -8,6 +8,8 @@ from kvtune.advice.screen import Screen, split_by_replica
 from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import Accounting
 from kvtune.cache.plan import Plan, TierSpec
+from kvtune.engines.routers import ROUTERS
+from kvtune.errors import InputError
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import HitRule
 from kvtune.records.common import Notice
@@ -58,16 +60,22 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
         can_run = bool(trace.prompt_blocks[fits].any())
         if not fits.all():
             notices.append(_too_large_notice(int((~fits).sum()), can_run))
-        if can_run or base.replicas > 1:
-            on_fleet = FleetTrial(trace, fits)
+        if can_run or base.all_replicas > 1:
+            on_fleet = FleetTrial(trace, fits, question.limits.slo)
             fleet = Trials(on_fleet, base, sweeper, on_fleet.serves_all)
             served = trace if fits.all() or not can_run else select(trace, fits)
     routed = served
-    if fleet and base.replicas > 1 and (replica := _routes(fleet, served)) is not None:
+    has_own_caches = base.replicas > 1 and not base.plan.has_shared_tier
+    if fleet and has_own_caches and (replica := _routes(fleet, served)) is not None:
         routed = split_by_replica(served, replica)
     if fleet and question.hit_rule is HitRule.ANY:
         fleet = None
         notices.append(_NO_QUEUES)
+    if question.limits.slo and not fleet:
+        raise InputError(
+            "--slo needs a fleet's queues, and here requests are only replayed. Drop --ignore-load "
+            "and --hit-rule any, and give an --hbm that requests fit in."
+        )
     if fleet:
         least_blocks = base.serving.least_blocks(base.plan.tiers[0], trace, most_tokens(served))
     screen = Screen(routed, base.serving, question.hit_rule)
@@ -83,7 +91,7 @@ def _routes(fleet: Trials, trace: Trace) -> Int32s | None:
     would therefore hide what a larger one, or a better policy, could keep.
     """
     base = fleet.base
-    if not base.router.follows_the_cache:
+    if not ROUTERS[base.router].follows_the_cache:
         return fleet[base.plan].replica
     plan = base.plan.down_to(0).resized(lambda blocks: blocks + trace.unique_blocks)
     roomy = replace(base, plan=plan)

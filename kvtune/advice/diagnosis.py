@@ -38,25 +38,28 @@ def queued_share(run: FleetRun) -> float:
 
 def is_overloaded(run: FleetRun) -> bool:
     """A queue stood for much of the run, or many requests waited long."""
-    return max(queued_share(run), float((_waits_s(run) >= LONG_WAIT_S).mean())) > _MUCH
+    return max(queued_share(run), float((run.queued_s >= LONG_WAIT_S).mean())) > _MUCH
 
 
 def waits_for_loads(run: FleetRun) -> bool:
     """While a queue stood, the links from lower tiers were nearly full, and busier than GPUs."""
     rows, has_queue = run.requests[run.was_served], _has_queue(run)
     load_s = rows.load_s[has_queue[_admission_slices(run)]].sum()
-    replica_s = queued_share(run) * run.duration_s * run.deployment.replicas
+    replica_s = queued_share(run) * run.duration_s * run.deployment.all_replicas
     busy_s = run.timeline.integrals[has_queue, BUSY].sum()
-    return bool(load_s > max(_FULL_LINK * replica_s, busy_s))
+    shared_s = run.link_busy_s[-1] if run.deployment.plan.has_shared_tier else 0.0
+    is_store_full = shared_s > _FULL_LINK * queued_share(run) * run.duration_s > 0
+    return bool(is_store_full or load_s > max(_FULL_LINK * replica_s, busy_s))
 
 
-def _waits_s(run: FleetRun) -> Floats:
-    return np.asarray((run.requests.admitted_s - run.entry_s)[run.was_served])
+def _admitted_s(run: FleetRun) -> Floats:
+    """To the replica that decodes it."""
+    rows = run.requests[run.was_served]
+    return np.asarray(np.maximum(rows.admitted_s, rows.taken_over_s))
 
 
 def _admission_slices(run: FleetRun) -> Int64s:
-    admitted_s = run.requests.admitted_s[run.was_served]
-    return np.asarray(admitted_s / _slice_s(run)).astype(np.int64)
+    return np.asarray(_admitted_s(run) / _slice_s(run)).astype(np.int64)
 
 
 def _slice_s(run: FleetRun) -> float:
@@ -65,13 +68,13 @@ def _slice_s(run: FleetRun) -> float:
 
 def _has_queue(run: FleetRun) -> NDArray[np.bool_]:
     waiting = run.timeline.integrals[:, WAITING] / _slice_s(run)
-    return waiting >= _STANDING_QUEUE * run.deployment.replicas
+    return waiting >= _STANDING_QUEUE * run.deployment.all_replicas
 
 
 def _has_long_waits(run: FleetRun) -> NDArray[np.bool_]:
     """Finds the queues that a long slice averages away."""
     slices, count = _admission_slices(run), len(run.timeline.integrals)
-    return np.asarray(np.bincount(slices, _waits_s(run) - LONG_WAIT_S, count) > 0)
+    return np.asarray(np.bincount(slices, run.queued_s - LONG_WAIT_S, count) > 0)
 
 
 def _stretches(states: Iterable[bool], start: int = 0) -> Iterator[tuple[slice, bool]]:
@@ -123,10 +126,10 @@ class _Diagnosis:
         if self.total(rows.best_hit_tokens - rows.routed_hit_tokens, period) > most:
             return Cause.ROUTING
         # A queue fills HBM with pins, so they are to blame only if the working set would fit.
-        if self.mean_working_set_blocks(period) > deployment.plan.joint_capacity_blocks:
+        if self.mean_working_set_blocks(period) > deployment.cache_blocks:
             return Cause.CAPACITY
         pinned_page_s = self.run.timeline.integrals[period, PINNED].mean()
-        page_s = deployment.replicas * deployment.plan.joint_capacity_blocks * _slice_s(self.run)
+        page_s = deployment.all_replicas * deployment.cache_blocks * _slice_s(self.run)
         return Cause.PINNED if pinned_page_s > _MOSTLY * page_s else Cause.CAPACITY
 
     def backlog(self, period: slice, is_thrashing: bool) -> Backlog:
@@ -141,12 +144,12 @@ class _Diagnosis:
             reusable_token_ratio=share(self.total(self.reusable_tokens, period), input_tokens),
             wasted_time_ratio=self.wasted_time_ratio(period),
             working_set_tokens=self.mean_working_set_blocks(period) * page_tokens,
-            cache_tokens=run.deployment.plan.joint_capacity_blocks * page_tokens,
+            cache_tokens=run.deployment.cache_blocks * page_tokens,
         )
 
     def bounds_s(self, period: slice) -> tuple[float, float]:
         """The slices' time, less any at either end in which nobody waited."""
-        run, admitted_s = self.run, self.rows.admitted_s
+        run, admitted_s = self.run, _admitted_s(self.run)
         start_s, end_s = period.start * _slice_s(run), period.stop * _slice_s(run)
         entry_s = run.entry_s[run.was_served]
         waited = (entry_s < end_s) & (admitted_s >= start_s) & (admitted_s > entry_s)

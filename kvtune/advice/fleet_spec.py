@@ -10,9 +10,10 @@ from kvtune.engines.registry import ENGINES
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
 from kvtune.policies.spec import with_knobs
-from kvtune.records.choices import EngineName, RouterName
+from kvtune.records.choices import ArrivalRule, EngineName, RouterName, SchedulePolicy
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
+from kvtune.records.recommendation import MOST_REPLICAS
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.serving import Serving, usual_page_tokens
 from kvtune.traces.trace import Trace
@@ -23,6 +24,7 @@ class Deployed(NamedTuple):
     deployment: Deployment
     engine: Engine
     notices: list[Notice]
+    decode_engine: Engine | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +39,55 @@ class FleetSpec:
     page_tokens: int | None = None
     gpu_blocks: int | None = None  # as vLLM reports them, in place of a size for HBM
     knobs: Mapping[str, Any] = field(default_factory=dict)  # of the top tier's policy
-    replicas: int = 1  # a server with data-parallel attention has one for each rank
+    servers: int = 1  # with data-parallel attention, each has a replica for every rank
+    prefill_servers: int = 0  # of those, the ones that only prefill. The rest then only decode
+    decode_sharding: Mapping[str, int] = field(default_factory=dict)  # where theirs differs
     router: RouterName = RouterName.PREFIX
     admission_limit: float | None = None
     seed: int = 0
     concurrency: int | None = None
+    arrivals: ArrivalRule = ArrivalRule.TIMED
 
     def deploy(self, trace: Trace) -> Deployed:
+        deployed = self._split(trace) if self.prefill_servers else self._side(trace)
+        if deployed.deployment.all_replicas > MOST_REPLICAS:
+            raise InputError(f"--replicas times --attention-dp must be at most {MOST_REPLICAS:,}.")
+        return deployed
+
+    def _split(self, trace: Trace) -> Deployed:
+        """Hits spare only prefill, so the lower tiers and the plan's policies go to that side."""
+        if self.prefill_servers >= self.servers:
+            raise InputError(
+                f"--prefill-replicas {self.prefill_servers} leaves no replica to decode. "
+                f"--replicas counts both kinds, so make it at least {self.prefill_servers + 1}."
+            )
+        prefill = replace(self, servers=self.prefill_servers)._side(trace)
+        replica = replace(self.cost.replica, **self.decode_sharding)  # type: ignore[arg-type]
+        is_alike = replica == self.cost.replica
+        decode = replace(
+            self,
+            cost=self.cost.resharded(replica),
+            servers=self.servers - self.prefill_servers,
+            sizes={n: size for n, size in self.sizes.items() if n == Medium.HBM and is_alike},
+            gpu_blocks=self.gpu_blocks if is_alike else None,
+            policies={},
+            knobs={},
+            batching={**self.batching, "prefill_first": False},
+        )._side(trace)
+        first, second = prefill.deployment, decode.deployment
+        if first.hybrid:  # both sides must cut a prompt into the same blocks
+            knobs = dict(first.plan.tiers[0].policy.knobs)
+            policy = second.plan.tiers[0].policy.with_knobs(knobs)
+            second = replace(second, plan=second.plan.changed(0, policy=policy))
+        if first.block_tokens != second.block_tokens:
+            raise InputError(
+                f"prefill replicas would have blocks of {first.block_tokens:,} tokens and decode "
+                f"replicas of {second.block_tokens:,}, so KV can't pass between them. Give both "
+                "the same --tp."
+            )
+        return Deployed(replace(first, decode=second), *prefill[1:3], decode.engine)
+
+    def _side(self, trace: Trace) -> Deployed:
         engine, serving = self._engine(trace)
         replica, block_tokens = engine.replica, trace.block_tokens
         cost = replace(self.cost, replica=replica, engine=self.engine)
@@ -70,26 +114,26 @@ class FleetSpec:
             self._plan(engine, blocks),
             serving.batching,
             serving.page_tokens,
-            self.replicas,
+            self.servers * replica.attention_dp,
             self.router,
             self.admission_limit,
             self.seed,
             self.concurrency,
+            self.arrivals,
         )
         return Deployed(deployment, engine, notices + engine.layout_notices(deployment.plan))
 
     def _engine(self, trace: Trace) -> tuple[Engine, Serving]:
         kind, replica = ENGINES[self.engine], self.cost.replica
-        if self.replicas % replica.attention_dp:
-            raise InputError(
-                f"{self.replicas} replicas don't make whole servers of {replica.attention_dp} "
-                "attention ranks. Give the number of servers with --replicas."
-            )
         replica = replace(replica, rules=kind.memory_rules(replica, self.sizes))
         page_tokens = usual_page_tokens(kind.page_tokens_for(replica), trace, replica)
         batching = replace(kind.default_batching(replica.gpu), **self.batching)
         if batching.scheduler_recv_interval > 1 and self.engine is not EngineName.SGLANG:
             raise InputError("--scheduler-recv-interval is SGLang's. Add --engine sglang.")
+        if batching.schedule_policy is SchedulePolicy.LPM and self.engine is not EngineName.SGLANG:
+            raise InputError("--schedule-policy is SGLang's. Add --engine sglang.")
+        if batching.cache_aware_admission_window and self.engine is EngineName.SGLANG:
+            raise InputError("--cache-aware-admission-window is vLLM's. Use --schedule-policy lpm.")
         serving = Serving(replica, self.page_tokens or page_tokens, batching)
         tiers = dict.fromkeys((Medium.HBM, *self.sizes), 1)
         top = kind(replica, trace.block_tokens).default_plan(tiers).tiers[0]

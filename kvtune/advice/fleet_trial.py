@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.advice.diagnosis import is_overloaded
+from kvtune.advice.latency import goal_results
 from kvtune.advice.trials import Totals, Trial
 from kvtune.analysis.accounting import share
+from kvtune.records.latency import Goal
 from kvtune.records.recommendation import Load
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet import fitting, run_fleet
+from kvtune.sim.fleet_run import FleetRun
 from kvtune.sim.meters import PINNED
 from kvtune.sim.sweep import Report
 from kvtune.traces.trace import Trace
@@ -23,6 +26,7 @@ class FleetTrial:
 
     trace: Trace
     is_served: NDArray[np.bool_]
+    goals: Sequence[Goal] = ()
 
     def compile(self, deployments: Sequence[Deployment]) -> None:
         """Nothing here is timed."""
@@ -32,7 +36,10 @@ class FleetTrial:
 
     def run(self, deployment: Deployment, on_progress: Report) -> Trial:
         run = run_fleet(self.trace, deployment, on_progress, only=self.is_served)
-        cost, rows, served = deployment.cost, run.requests, self.is_served
+        return self.trial_of(deployment, run)
+
+    def trial_of(self, deployment: Deployment, run: FleetRun) -> Trial:
+        cost, rows, served = deployment.cost, run.requests, run.was_served
         input_tokens, hit_tokens = self.trace.input_tokens[served], rows.hit_tokens[served]
         flops, saved_flops = map(cost.replica.model.prefill_flops, (input_tokens, hit_tokens))
         gpu_s = cost.compute_time_s(input_tokens - hit_tokens, flops - saved_flops)
@@ -50,6 +57,7 @@ class FleetTrial:
             gpu_s=float(gpu_s.sum()),
         )
         result = totals.per_replica(deployment, self.trace.block_tokens, run.ttft_s)
+        result.goals = goal_results(run, self.goals)
         load = Load(
             replicas=deployment.replicas,
             router=deployment.router,

@@ -1,9 +1,12 @@
 """Gates: limits that a recommendation is held against, so that a CI job can fail."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kvtune.advice.latency import gate_of
 from kvtune.records.baseline import Baseline
 from kvtune.records.choices import Objective
+from kvtune.records.latency import Goal
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Gate, Recommendation
 
@@ -30,10 +33,12 @@ class Limits:
     max_regret: float | None = None
     baseline: Baseline | None = None
     max_regression: float = DEFAULT_MAX_REGRESSION
+    slo: Sequence[Goal] = ()
 
 
 def check_gates(report: Recommendation, limits: Limits) -> list[Gate]:
-    gates = []
+    subject = f"In the {'running' if report.running else 'recommended'} configuration"
+    gates = [gate_of(goal, subject) for goal in (report.running or report.recommended).goals]
     if limits.min_hit_ratio is not None:
         gates.append(_hit_ratio_gate(report, limits.min_hit_ratio))
     if limits.max_regret is not None:

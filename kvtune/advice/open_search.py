@@ -1,6 +1,7 @@
 """The search of `--engine any`, and what it might add to a real engine's."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from kvtune.advice.principles import GRANULARITIES
 from kvtune.advice.search import Search
@@ -73,10 +74,14 @@ def unrestricted_gain(search: Search, plan: Plan) -> float:
     forecast = "forecast:objective=hits" if screen.objective is Objective.HIT_RATIO else "forecast"
     probes = []
     for policy in map(PolicySpec.parse, ("lru", forecast)):
-        tiers = (TierSpec(policy, tier.capacity_blocks, Placement.EXCLUSIVE) for tier in plan.tiers)
+        tiers = (replace(tier, policy=policy, placement=_most_room(tier)) for tier in plan.tiers)
         probes.append(Plan(plan.names, tuple(tiers)).changed(0, placement=Placement.WRITE_THROUGH))
     screen.trials.run(probes)
     return max(0.0, *(screen.whole_gain(probe, over=plan) for probe in probes))
+
+
+def _most_room(tier: TierSpec) -> Placement:
+    return Placement.WRITE_THROUGH if tier.is_shared else Placement.EXCLUSIVE
 
 
 def _written(level: int) -> Callable[[PlanResult], int]:

@@ -33,7 +33,7 @@ class Question:
                 f"{fleet.engine} stops at a prompt's first miss. "
                 "For --hit-rule any, add --engine any."
             )
-        if self.ignore_load and fleet.replicas > 1:
+        if self.ignore_load and fleet.servers * fleet.cost.replica.attention_dp > 1:
             raise InputError("a router needs the load that --ignore-load leaves out. Drop one.")
         tiers = {Medium.HBM, *fleet.sizes}
         for tier in self.running.keys() - tiers:
@@ -42,4 +42,5 @@ class Question:
     def settings(self) -> Settings:
         asked = {name: getattr(self, name) for name in ("objective", "hit_rule", "ignore_load")}
         asked |= {"engine": self.fleet.engine, "running": dict(self.running)}
+        asked["slo"] = [goal.text for goal in self.limits.slo]
         return asdict(self.goals) | asked

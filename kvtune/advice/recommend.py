@@ -6,17 +6,19 @@ from msgspec.structs import asdict
 
 from kvtune.advice.bench import set_up_trials
 from kvtune.advice.confidence import Judge
+from kvtune.advice.costs import cost_per_month
 from kvtune.advice.gates import check_gates
+from kvtune.advice.launches import launches
 from kvtune.advice.open_search import OpenSearch, unrestricted_gain
 from kvtune.advice.principles import Principles
 from kvtune.advice.question import Question
 from kvtune.advice.reasons import reasons_for
 from kvtune.advice.search import Search
 from kvtune.advice.sizing.curve import SizeCurve
-from kvtune.advice.sizing.daily import cost_per_day
+from kvtune.advice.sizing.daily import per_day
 from kvtune.advice.sizing.size_up import size_up
 from kvtune.advice.tier_verdicts import drop_useless_tiers, tier_warnings, verdict_on
-from kvtune.analysis.accounting import share
+from kvtune.advice.trials import write_rates_of
 from kvtune.analysis.caveats import trace_warnings
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
@@ -37,7 +39,8 @@ LATE_POLICIES = ("forecast", "belady")
 
 def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) -> Recommendation:
     require_ids(trace, "recommend")
-    base, engine, notices = question.fleet.deploy(trace)
+    deployed = question.fleet.deploy(trace)
+    base, engine, notices, _ = deployed
     default, goals = base.plan, question.goals
     running = _running_plan(engine, default, question)
     bench = set_up_trials(trace, base, question, sweeper or Sweeper())
@@ -60,11 +63,12 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
     screened = bench.screened.results_beside(plan) if bench.has_fleet else []
     curve = SizeCurve(bench.accounting, trials, bench.least_pool_blocks)
     sizing = size_up(curve, engine, plan, goals)
-    for trial in trials.done.values():
-        trial.result.cost_per_day = cost_per_day(base, trial.result, goals)
+    for tried, trial in trials.done.items():
+        monthly = cost_per_month(trials.deployment(tried), trace.block_tokens, goals)
+        trial.result.cost_per_day = per_day(monthly)
 
-    launch, load = engine.launch(plan), trials[plan].load
-    write_rates = {tier.tier: share(tier.written_bytes, sizing.duration_s) for tier in advice}
+    (launch, decode_launch, router_launch), load = launches(deployed, plan), trials[plan].load
+    write_rates = write_rates_of(trials[plan].result, base.replicas, sizing.duration_s)
     warnings = [*_overload_notices(load), *trace_warnings(trace, bench.has_fleet), *notices]
     warnings += [Notice(tier.code, f"Skip {tier.tier.upper()}. {tier.verdict}") for tier in skipped]
     if hybrid := base.serving.hybrid_setup(plan.tiers):
@@ -89,7 +93,7 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
         unrestricted_gain_ratio=None if is_open else unrestricted_gain(search, plan),
         lru_equivalent_bytes=curve.lru_equivalent_bytes(plan, bench.screened[plan].result),
         uncached_prefill_time_s=curve.uncached_s,
-        headroom=bench.headroom(plan.joint_capacity_blocks),
+        headroom=bench.headroom(plan.per_replica(base.replicas).joint_capacity_blocks),
         alternatives=alternatives,
         screened=screened,
         sizing=sizing,
@@ -97,6 +101,8 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
         launch=launch,
         gates=[],
         load=load,
+        decode_launch=decode_launch,
+        router_launch=router_launch,
     )
     report.gates = check_gates(report, question.limits)
     return report

@@ -39,7 +39,7 @@ class Screen:
 
     def run(self, deployment: Deployment, on_progress: Report) -> Trial:
         trace, cost, prompt_cost = self.trace, deployment.cost, self.accounting.prompt_cost
-        pooled = deployment.plan.resized(lambda blocks: blocks * deployment.replicas)
+        pooled = deployment.plan.pooled(deployment.replicas)
         outcome = self.replayer.run(pooled.tiers, on_progress)
         ledger = outcome.ledger
         hit_tokens = ledger.hit_blocks.astype(np.int64) * outcome.block_tokens

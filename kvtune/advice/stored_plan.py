@@ -1,4 +1,4 @@
-"""Turn a stored recommendation, which may have been edited, back into a fleet."""
+"""Turn a stored plan, which may have been edited, back into a fleet."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.registry import ENGINES
 from kvtune.errors import InputError, KvtuneError, unknown_name
 from kvtune.models.catalog import load_model
-from kvtune.models.cost import CostModel, stated_utilization
+from kvtune.models.cost import CostModel, network_rates, stated_utilization
 from kvtune.models.description import parse_description
 from kvtune.models.gpus import load_gpu
 from kvtune.models.model import Model
@@ -20,14 +20,18 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement, RouterName
 from kvtune.records.common import Settings
 from kvtune.records.media import Medium
-from kvtune.records.recommendation import PlannedSettings, Recommendation, TierResult
+from kvtune.records.plan import StoredPlan
+from kvtune.records.recommendation import PlannedSettings, TierResult
+from kvtune.sim.deployment import SHARDING
 from kvtune.units import Size, format_bytes
 
 _MOST_BLOCKS = 2**60  # three tiers' sum must fit in an int64
 
 
-def planned_fleet(report: Recommendation, model: str | None = None, **changes: Any) -> FleetSpec:
+def planned_fleet(report: StoredPlan, model: str | None = None, **changes: Any) -> FleetSpec:
     """The plan's fleet, with `changes` to its `Replica`. Its memory then keeps its bytes."""
+    if not report.tiers and report.command == "size":
+        raise InputError("--plan: `size` found no fleet that meets its goal, so it has no plan.")
     try:
         stored = msgspec.convert(report.settings, PlannedSettings)
     except msgspec.ValidationError as error:
@@ -51,7 +55,7 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
         }
         sizes = {name: Size(count, "tokens", f"{count}tokens") for name, count in tokens.items()}
         # What a token of a hybrid model's capacity takes depends on the engine.
-        for tier in report.default.tiers if loaded.is_hybrid else ():
+        for tier in (report.default or report).tiers if loaded.is_hybrid else ():
             if blocks := plan.capacities_blocks.get(tier.tier):
                 size_bytes = blocks * tier.capacity_bytes // max(tier.capacity_blocks, 1)
                 sizes[tier.tier] = Size(size_bytes, "bytes", format_bytes(size_bytes))
@@ -67,6 +71,9 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
     usual = vars(ENGINES[stored.engine].default_batching(load_gpu(stored.gpu)))
     batching = {key: getattr(stored, key) for key in usual if getattr(stored, key) != usual[key]}
     usual_pages = report.trace.block_tokens, ENGINES[stored.engine].page_tokens_for(replica)
+    prefill_servers = stored.prefill_replicas // stored.attention_dp
+    other_ranks = stored.replicas - stored.prefill_replicas
+    decode = {key: getattr(stored, f"decode_{key}") or planned[key] for key in SHARDING}
     return FleetSpec(
         cost=cost,
         sizes=sizes,
@@ -74,7 +81,10 @@ def planned_fleet(report: Recommendation, model: str | None = None, **changes: A
         batching={key: value for key, value in batching.items() if value is not None},
         engine=stored.engine,
         page_tokens=None if stored.page_tokens in usual_pages else stored.page_tokens,
-        replicas=-(-stored.replicas // stored.attention_dp) * replica.attention_dp,
+        servers=prefill_servers - (-other_ranks // decode["attention_dp"]),
+        prefill_servers=prefill_servers,
+        decode_sharding={key: size for key, size in decode.items() if size != planned[key]},
+        arrivals=stored.arrivals,
         router=stored.router or (report.load.router if report.load else RouterName.PREFIX),
     )
 
@@ -86,7 +96,7 @@ def plan_of(tiers: Sequence[TierResult]) -> Plan:
     if list(names) != [name for name in known if name in names or name == Medium.HBM]:
         raise InputError(
             f"the plan's tiers are {', '.join(names) or 'missing'}. "
-            "List hbm, then dram and ssd if there are any, once each."
+            "List hbm, then dram, ssd and shared if there are any, once each."
         )
     return Plan(names, tuple(map(_tier_spec, tiers)))
 
@@ -94,7 +104,8 @@ def plan_of(tiers: Sequence[TierResult]) -> Plan:
 def _with_planned_rates(replica: Replica, stored: PlannedSettings, settings: Settings) -> CostModel:
     """What a user stated of GPUs and links carries over. What was measured on others doesn't."""
     planned = CostModel.from_settings(replica, settings)
-    cost = CostModel.for_replica(replica, front_end_s=planned.stated.get("front_end_s"))
+    front_end_s = planned.stated.get("front_end_s")
+    cost = CostModel.for_replica(replica, front_end_s=front_end_s, **network_rates(settings))
     if planned.provenance and not planned.provenance.is_general:
         return cost
     return replace(cost, constants=planned.constants, provenance=planned.provenance).overridden(
@@ -110,7 +121,7 @@ def _replica_fields(stored: PlannedSettings) -> dict[str, Any]:
     return fields | {"gpu": load_gpu(stored.gpu), "memory_share": stored.gpu_memory_utilization}
 
 
-def _is_planned_model(report: Recommendation, model: Model, fields: dict[str, Any]) -> bool:
+def _is_planned_model(report: StoredPlan, model: Model, fields: dict[str, Any]) -> bool:
     try:
         token_bytes = Replica(model, **fields).kv_bytes_per_token
     except InputError:  # it can't be split as the plan's was
@@ -140,8 +151,12 @@ def _tier_spec(tier: TierResult) -> TierSpec:
         )
     if tier.tier == Medium.HBM and tier.placement is Placement.EXCLUSIVE:
         raise InputError(f"{place} has no tier above it to be exclusive of. Set placement to null.")
+    is_shared = tier.tier == Medium.SHARED
+    if is_shared and tier.placement is Placement.EXCLUSIVE:
+        raise InputError(f"{place} can't be exclusive. Set placement to write-through.")
     try:
         policy = PolicySpec.parse(tier.policy)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    return TierSpec(policy, tier.capacity_blocks, tier.placement or Placement.WRITE_THROUGH)
+    placement = tier.placement or Placement.WRITE_THROUGH
+    return TierSpec(policy, tier.capacity_blocks, placement, is_shared)

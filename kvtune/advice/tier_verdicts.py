@@ -47,7 +47,7 @@ def verdict_on(search: Search, plan: Plan, level: int) -> str:
         return "Holds what the tier above evicts, not a copy of it."
     if why := _under_a_chunk(search, name):
         return why
-    if _only_mirrors(plan, level):
+    if _only_mirrors(search, plan, level):
         return _ONLY_COPIES
     shorter = plan.without(level)
     if _is_slow(search, plan, level) and trials.answers_sooner(plan, shorter, search.min_gain):
@@ -70,13 +70,16 @@ def tier_warnings(search: Search, plan: Plan) -> list[Notice]:
         elif not tier.filled and tier.tier not in filled_by_default:
             message = f"{name} never fills: the trace is too short to judge its policy or size."
             warnings.append(Notice("never_fills", message))
-        if _only_mirrors(plan, level):
+        if _only_mirrors(search, plan, level):
             warnings.append(Notice("mirror_too_small", f"{name}: {_ONLY_COPIES}"))
     return warnings
 
 
-def _only_mirrors(plan: Plan, level: int) -> bool:
+def _only_mirrors(search: Search, plan: Plan, level: int) -> bool:
+    """Even a small shared tier lets one replica hit what another has computed."""
     tier, above = plan.tiers[level], plan.down_to(level - 1)
+    if tier.is_shared and search.trials.base.replicas > 1:
+        return False
     mirrors = tier.placement is Placement.WRITE_THROUGH
     return mirrors and tier.capacity_blocks <= above.joint_capacity_blocks
 

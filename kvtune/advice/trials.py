@@ -8,6 +8,7 @@ import numpy as np
 from kvtune.analysis.accounting import share
 from kvtune.cache.hierarchy import Ledger
 from kvtune.cache.plan import Plan
+from kvtune.records.media import Medium
 from kvtune.records.recommendation import Load, PlanResult, TierResult
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet_run import percentile
@@ -73,6 +74,14 @@ class Totals:
         )
 
 
+def write_rates_of(result: PlanResult, replicas: int, duration_s: float) -> dict[str, float]:
+    """The bytes a second that go into each tier. All replicas write to a shared one."""
+    writers = {Medium.SHARED.value: replicas}
+    return {
+        t.tier: share(t.written_bytes * writers.get(t.tier, 1), duration_s) for t in result.tiers
+    }
+
+
 class Trials:
     """Runs each plan once, on the `base` deployment, and each other deployment once."""
 
@@ -89,15 +98,15 @@ class Trials:
 
     def can_run(self, wanted: Plan | Deployment) -> bool:
         """Another layout of a hybrid model may leave no room for the largest request."""
-        return self._serves_all(self._deployment(wanted))
+        return self._serves_all(self.deployment(wanted))
 
-    def _deployment(self, wanted: Plan | Deployment) -> Deployment:
+    def deployment(self, wanted: Plan | Deployment) -> Deployment:
         return replace(self.base, plan=wanted) if isinstance(wanted, Plan) else wanted
 
     def run(self, wanted: Iterable[Plan | Deployment]) -> None:
         """Run several side by side, ahead of asking for them."""
         new = [each for each in dict.fromkeys(wanted) if each not in self.done]
-        deployments = [self._deployment(each) for each in new]
+        deployments = [self.deployment(each) for each in new]
         self.done |= zip(new, self.sweeper.run(self.runner, deployments), strict=True)
 
     def __getitem__(self, wanted: Plan | Deployment) -> Trial:

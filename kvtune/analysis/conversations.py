@@ -32,6 +32,11 @@ def conversation_of(trace: Trace) -> Int64s:
     return np.unique(first_request, return_inverse=True)[1]
 
 
+def previous_turns_of(trace: Trace) -> Int64s:
+    """The latest earlier request of each one's conversation, or NO_REQUEST."""
+    return _previous_turns(conversation_of(trace))
+
+
 def find_conversations(trace: Trace, reuses: Table) -> Conversations:
     if trace.conversation is None or (trace.conversation == UNKNOWN).all():
         return infer_conversations(trace, reuses)

@@ -81,6 +81,7 @@ class Caches:
             trace.input_tokens,
             self.prefix_cost,
             stops_at_first_miss=self.hit_rule is HitRule.PREFIX or self.hybrid is not None,
+            published_level=len(self.specs) - (self.is_scheduled and self.specs[-1].is_shared),
             prompt=Spans.with_room(trace.longest_blocks),
             missing=Spans.with_room(trace.longest_blocks),
             ledger=self.ledger,

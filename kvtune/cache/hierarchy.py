@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from kvtune.cache.moves import MoveLog, Reason
 from kvtune.cache.tier import Tier
+from kvtune.native.jit import out_of_line
 from kvtune.native.pointers import StructList, item_at
 from kvtune.native.structs import Struct
 from kvtune.policies.core.interface import Moment
@@ -42,6 +43,7 @@ class Hierarchy(Struct):
     input_tokens: Int64s
     prefix_cost: Floats
     stops_at_first_miss: bool
+    published_level: int  # a tier from here on gets a prompt only once that has been computed
     prompt: Spans
     missing: Spans  # of the latest look-up
     ledger: Ledger
@@ -93,8 +95,19 @@ class Hierarchy(Struct):
 
         `offered` is what the tier above `first_level` has just been given.
         """
+        self.store_between(first_level, self.published_level, offered, now)
+
+    @out_of_line
+    def publish(self, blocks: int, now: Moment) -> None:
+        """Give the first `blocks` of a computed prompt to the tier that other replicas read."""
+        self.prompt.set_to_path(self.tree, self.last_run[now.request])
+        self.prompt.keep_above(blocks)
+        item_at(self.tiers, self.published_level).served.clear()
+        self.store_between(self.published_level, self.tiers.length(), self.prompt, now)
+
+    def store_between(self, first_level: int, end_level: int, offered: Spans, now: Moment) -> None:
         top = 0  # the tiers from here down to the current one never share a block
-        for level in range(first_level, self.tiers.length()):
+        for level in range(first_level, end_level):
             tier = item_at(self.tiers, level)
             tier.clear_moves()
             if tier.is_exclusive:

@@ -53,6 +53,27 @@ class Plan:
         tiers = (replace(t, capacity_blocks=new_blocks(t.capacity_blocks)) for t in self.tiers)
         return replace(self, tiers=tuple(tiers))
 
+    def per_replica(self, replicas: int) -> "Plan":
+        """With each replica's part of a shared tier in place of the whole."""
+        tiers = (
+            replace(t, capacity_blocks=t.capacity_blocks // replicas) if t.is_shared else t
+            for t in self.tiers
+        )
+        return replace(self, tiers=tuple(tiers))
+
+    def pooled(self, replicas: int) -> "Plan":
+        """With all that the fleet has of each tier."""
+        tiers = (
+            t if t.is_shared else replace(t, capacity_blocks=t.capacity_blocks * replicas)
+            for t in self.tiers
+        )
+        return replace(self, tiers=tuple(tiers))
+
+    @property
+    def has_shared_tier(self) -> bool:
+        """It is the last."""
+        return self.tiers[-1].is_shared
+
     def without(self, level: int) -> "Plan":
         names, tiers = list(self.names), list(self.tiers)
         del names[level], tiers[level]

@@ -24,6 +24,10 @@ class Pool(Struct):
         """Return the pages that a request hits in all tiers. Nothing cached changes."""
         raise NotImplementedError
 
+    def take_over(self, row: Row, tokens: int) -> int:
+        """Stretch the latest look-up to `tokens`, which another replica sends. Return its pages."""
+        return int(min(tokens // self.page_tokens, row.findable_blocks))
+
     def step_end(self, row: Row, start: int, budget: int) -> int:
         """Where a step that computes from `start` ends: at `start`, if the budget is too small."""
         return int(min(row.tokens, start + budget))
@@ -65,6 +69,11 @@ class Pool(Struct):
 
     def pages_for(self, tokens: int) -> int:
         return (tokens + self.page_tokens - 1) // self.page_tokens
+
+    def publish(self, row: Row, now: Moment) -> None:
+        """Note that a request's prompt has been computed."""
+        if self.hierarchy.published_level < self.hierarchy.tiers.length():
+            self.hierarchy.publish(row.input_tokens // self.page_tokens, now)
 
     def load_s(self, request: int) -> float:
         """How long the latest look-up's hits take to reach the top tier over idle links."""

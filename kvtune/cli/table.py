@@ -15,6 +15,7 @@ from kvtune.commands.replay import replay
 from kvtune.commands.retention import retention
 from kvtune.commands.schema import schema
 from kvtune.commands.simulate import simulate
+from kvtune.commands.size import size
 from kvtune.commands.source import SOURCE_OPTIONS
 from kvtune.commands.synth import synth
 from kvtune.commands.validate import validate
@@ -54,6 +55,7 @@ _COMMANDS = (
     Command("recommend", recommend, "recommendation:recommendation_page"),
     Command("validate", validate, "validation:validation_page"),
     Command("simulate", simulate, "simulation:simulation_page"),
+    Command("size", size, "fleet_size:fleet_size_page"),
     Command("retention", retention, "retention:retention_page"),
     Command("ingest", ingest, "listings:written_trace_page", OutputOptions),
     Command("synth", synth, "listings:written_trace_page", OutputOptions),

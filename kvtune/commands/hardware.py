@@ -7,9 +7,10 @@ from kvtune.commands.options import FileUse, Options, option, share
 from kvtune.commands.parsing import parsed, parsed_document, parsed_if_given
 from kvtune.errors import InputError
 from kvtune.records.calibration import Calibration
-from kvtune.records.choices import EngineName
+from kvtune.records.choices import ArrivalRule, EngineName
 from kvtune.records.media import Medium
-from kvtune.records.recommendation import MOST_REPLICAS, Recommendation
+from kvtune.records.plan import StoredPlan
+from kvtune.records.recommendation import MOST_REPLICAS
 from kvtune.units import parse_bytes_per_s, parse_duration_s, parse_size
 
 if TYPE_CHECKING:
@@ -30,13 +31,6 @@ MODEL = option(
 CALIBRATION = option(
     "FILE", "Rates from `validate --write-calibration`, or fitted ones.", file=FileUse.INPUT
 )
-
-
-def price(help: str) -> Any:
-    return option("PRICE", help, at_least=0, at_most=10**12)  # keeps every product finite
-
-
-GPU_PRICE = price("Of one GPU for an hour, in any currency.")
 
 
 class ModelOptions(Options, section=_SECTION):
@@ -87,8 +81,20 @@ class ServerOptions(ModelOptions, section=_SECTION):
     )
     dram: str | None = option("SIZE", "Host memory per replica, like 512GiB.")
     ssd: str | None = option("SIZE", "Disk per replica, like 4TiB.")
+    shared: str | None = option("SIZE", "One store for the whole fleet, like 8TiB.")
     replicas: int | None = option(
         "N", "That share the traffic.", usual=1, at_least=1, at_most=MOST_REPLICAS
+    )
+    prefill_replicas: int | None = option(
+        "N", "Of those, only prefill; the rest decode.", usual=0, at_least=0, at_most=MOST_REPLICAS
+    )
+    decode_tp: int | None = option("N", "Of the decode replicas.", usual="--tp", at_least=1)
+    decode_ep: int | None = option("N", "Of the decode replicas.", usual="--ep", at_least=1)
+    decode_attention_dp: int | None = option(
+        "N", "Of the decode replicas.", usual="--attention-dp", at_least=1
+    )
+    arrivals: ArrivalRule | None = option(
+        "", "after-answer holds a turn until the last is answered.", usual=ArrivalRule.TIMED
     )
     engine: EngineName | None = option(
         "", "Whose policies and flags; any lifts all limits.", usual=EngineName.VLLM
@@ -96,21 +102,24 @@ class ServerOptions(ModelOptions, section=_SECTION):
     utilization: float | None = share("Of peak FLOP/s in prefill.", usual="fitted", at_least=0.001)
     host_bandwidth: str | None = option("RATE", "DRAM to each GPU.", usual="43GB/s")
     ssd_bandwidth: str | None = option("RATE", "SSD to a replica.", usual="6GB/s")
+    shared_bandwidth: str | None = option("RATE", "Shared store to all replicas.", usual="40GB/s")
+    transfer_bandwidth: str | None = option("RATE", "Prefill to decode, per GPU.", usual="40GB/s")
     front_end_time: str | None = option(
         "TIME", "That a request spends outside the engine.", usual="fitted"
     )
     calibration: str | None = CALIBRATION
 
-    def fleet(self, plan: Recommendation | None = None, **chosen: Any) -> "FleetSpec":
+    def fleet(self, plan: StoredPlan | None = None, **chosen: Any) -> "FleetSpec":
         """The plan's fleet, or else a default one, with all that was given in its place."""
         from kvtune.advice.fleet_spec import FleetSpec
         from kvtune.advice.stored_plan import planned_fleet
         from kvtune.models.cost import CostModel
+        from kvtune.sim.deployment import SHARDING
 
         if plan:
             fleet = planned_fleet(plan, self.model, **self._replica_fields())
         elif replica := self.model and self.replica():
-            fleet = FleetSpec(cost=CostModel.for_replica(replica), replicas=replica.attention_dp)
+            fleet = FleetSpec(cost=CostModel.for_replica(replica))
         else:
             raise InputError("no model is named. Add --model, or --plan.")
         sizes = {
@@ -120,17 +129,20 @@ class ServerOptions(ModelOptions, section=_SECTION):
         }
         if self.hbm and self.num_gpu_blocks:
             raise InputError("--hbm and --num-gpu-blocks both size the pool. Keep one of them.")
-        ranks = fleet.cost.replica.attention_dp
-        replicas = self.replicas * ranks if self.replicas else fleet.replicas
-        if replicas > MOST_REPLICAS:
-            raise InputError(f"--replicas times --attention-dp must be at most {MOST_REPLICAS:,}.")
-        chosen |= {"engine": self.engine, "replicas": replicas, "gpu_blocks": self.num_gpu_blocks}
+        sharding = _given({key: getattr(self, f"decode_{key}") for key in SHARDING})
+        if sharding and not (self.prefill_replicas or fleet.prefill_servers):
+            flag = self.DECLARED[f"decode_{next(iter(sharding))}"].flag
+            raise InputError(f"{flag} is for replicas that only decode. Add --prefill-replicas.")
+        chosen |= {"servers": self.replicas, "prefill_servers": self.prefill_replicas}
+        chosen |= {"engine": self.engine, "gpu_blocks": self.num_gpu_blocks}
         return replace(
             fleet,
             cost=self._with_rates(fleet.cost),
             sizes={**fleet.sizes, **sizes},
             policies=fleet.policies if self.engine in (None, fleet.engine) else {},
             batching={**fleet.batching, **chosen.pop("batching", {})},
+            decode_sharding={**fleet.decode_sharding, **sharding},
+            arrivals=self.arrivals or fleet.arrivals,
             **_given(chosen),
         )
 
@@ -146,14 +158,17 @@ class ServerOptions(ModelOptions, section=_SECTION):
         return super()._replica_fields() | _given(fields)
 
     def _with_rates(self, cost: "CostModel") -> "CostModel":
-        host = parsed_if_given("--host-bandwidth", self.host_bandwidth, parse_bytes_per_s)
-        ssd = parsed_if_given("--ssd-bandwidth", self.ssd_bandwidth, parse_bytes_per_s)
+        rates = {
+            f"{link}_bytes_per_s": parsed_if_given(
+                f"--{link}-bandwidth", getattr(self, f"{link}_bandwidth"), parse_bytes_per_s
+            )
+            for link in ("host", "ssd", "shared", "transfer")
+        }
         if self.calibration is not None:
             cost = cost.calibrated(parsed_document("--calibration", self.calibration, Calibration))
         return cost.overridden(
             utilization=self.utilization,
-            host_bytes_per_s=host,
-            ssd_bytes_per_s=ssd,
+            **rates,
             front_end_s=parsed_if_given("--front-end-time", self.front_end_time, parse_duration_s),
         )
 

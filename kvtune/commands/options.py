@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self, dataclass_transform, get_args
 
 from kvtune.errors import InputError, unknown_name
+from kvtune.records.common import TraceDocument
 from kvtune.records.recommendation import Recommendation
 
 MORE_OPTIONS = "More options"
@@ -53,7 +54,7 @@ class Option:
     name: str = ""
     kind: Any = str  # of one value
     repeated: bool = False
-    takes_result: bool = False  # a Recommendation may stand in for its file
+    takes_result: bool = False  # a result from Python may stand in for its file
     section: str = ""
 
     @property
@@ -73,7 +74,7 @@ class Option:
             raise InputError(f"{label or self.flag} {error}") from None
 
     def _one(self, value: Any) -> Any:
-        if self.takes_result and isinstance(value, Recommendation):
+        if self.takes_result and isinstance(value, TraceDocument):
             return value
         if isinstance(value, os.PathLike):
             value = os.fspath(value)

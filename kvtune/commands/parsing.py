@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
-from kvtune.errors import InputError
+from kvtune.errors import InputError, unknown_name
+from kvtune.records.choices import RouterName
 from kvtune.records.common import Document
 from kvtune.records.stored import Stored, read_stored
 
@@ -54,3 +55,9 @@ def parsed_document(flag: str, given: str | Document, type: type[Stored]) -> Sto
         return msgspec.convert(msgspec.to_builtins(given), type)
     except (msgspec.ValidationError, TypeError) as error:
         raise InputError(f"{flag}: {error}. Give what `recommend` returns.") from None
+
+
+def parse_router(name: str) -> RouterName:
+    if name.lower() not in list(RouterName):
+        raise unknown_name("router", name, list(RouterName))
+    return RouterName(name.lower())

@@ -1,23 +1,28 @@
-"""`--plan`: a recommendation brings how its trace was read and shaped. Given options win."""
+"""`--plan`: a plan brings how its trace was read and shaped. Given options win."""
 
 from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
+from kvtune.commands.goals import LatencyOptions
 from kvtune.commands.options import FileUse, Options, option
 from kvtune.commands.progress import Progress
 from kvtune.commands.shaping import ShapingOptions
 from kvtune.commands.source import ReadingOptions, TraceSource
 from kvtune.errors import InputError
 from kvtune.records.common import Settings
-from kvtune.records.recommendation import Recommendation
+from kvtune.records.latency import Goal
+from kvtune.records.plan import StoredPlan
+from kvtune.records.prices import Prices
 
 if TYPE_CHECKING:
     from kvtune.traces.trace import Trace
 
 Record = TypeVar("Record", bound=Options)
 
-PLAN = option("FILE", "The output of `recommend --json`, or -.", file=FileUse.INPUT)
+PLAN = option("FILE", "From `recommend --json` or `size --json`, or -.", file=FileUse.INPUT)
 
 # A trace's settings list its shaping steps. These are their keys, in the order of one command line.
 _OPTION_OF_KEY = {
@@ -27,13 +32,14 @@ _OPTION_OF_KEY = {
     "only_tenants_count": "only_tenant",
     "sample_ratio": "sample",
     "sample_seed": "sample_seed",
+    "users_factor": "users",
     "generated_tokens": "count_generated",
     "reblock_tokens": "reblock",
     "rate_factor": "rate",
 }
 
 
-def planned_trace(source: TraceSource, plan: Recommendation, progress: Progress) -> "Trace":
+def planned_trace(source: TraceSource, plan: StoredPlan, progress: Progress) -> "Trace":
     from kvtune.traces.options import no_effect_notice
 
     given = source.reading.given()
@@ -61,8 +67,21 @@ def planned_trace(source: TraceSource, plan: Recommendation, progress: Progress)
     return trace
 
 
-def other_trace_message(trace: "Trace", plan: Recommendation) -> str | None:
-    describes_one_replica = plan.load and plan.load.replicas > 1 and not plan.default.input_tokens
+def planned_prices(plan: StoredPlan) -> Prices:
+    try:
+        return msgspec.convert(plan.settings, Prices)
+    except msgspec.ValidationError as error:
+        raise InputError(f"--plan: its prices are broken: {error}.") from None
+
+
+def planned_goals(plan: StoredPlan) -> list[Goal]:
+    return _planned(LatencyOptions, {"slo": plan.settings.get("slo")}).latency_goals()
+
+
+def other_trace_message(trace: "Trace", plan: StoredPlan) -> str | None:
+    describes_one_replica = (
+        plan.load and plan.load.replicas > 1 and not (plan.default and plan.default.input_tokens)
+    )
     if describes_one_replica or plan.trace.fingerprint == trace.fingerprint:
         return None
     return (

@@ -14,6 +14,7 @@ DOCUMENTS = {
     "recommend": "recommendation:Recommendation",
     "validate": "validation:Validation",
     "simulate": "simulation:SimulationReport",
+    "size": "fleet_size:FleetSize",
     "retention": "retention:Retention",
     "ingest": "listings:WrittenTrace",
     "synth": "listings:WrittenTrace",

@@ -29,6 +29,9 @@ class ShapingOptions(Options, section="Shaping the trace"):
     )
     sample: float | None = share("Keep this share of the conversations.", above=0)
     sample_seed: int | None = option("N", "Draws another sample.", usual=0, at_least=0)
+    users: float | None = option(
+        "FACTOR", "This many times the conversations, at their own pace.", above=0, at_most=10**4
+    )
     count_generated: bool = switch("Cache generated tokens too, for later turns.")
     reblock: int | None = option(
         "TOKENS", "Merge or split blocks to this.", at_least=1, at_most=MAX_BLOCK_TOKENS
@@ -41,7 +44,7 @@ class ShapingOptions(Options, section="Shaping the trace"):
         """Check the options together now, ahead of a long read, and return what applies them."""
         from kvtune.traces.shaping import at_rate, reblock, with_output
 
-        steps = [*self._filtering(), *self._sampling()]
+        steps = [*self._filtering(), *self._sampling(), *self._adding_users()]
         if self.count_generated:  # ahead of merging blocks, which hides where turns part
             steps.append(partial(with_output, reused=True))
         if self.reblock is not None:
@@ -75,3 +78,11 @@ class ShapingOptions(Options, section="Shaping the trace"):
         from kvtune.traces.shaping import sample
 
         return [lambda trace: sample(trace, conversation_of(trace), ratio, seed or 0)]
+
+    def _adding_users(self) -> list[Step]:
+        if (factor := self.users) is None:
+            return []
+        from kvtune.analysis.conversations import conversation_of
+        from kvtune.traces.shaping import with_users
+
+        return [lambda trace: with_users(trace, conversation_of(trace), factor)]

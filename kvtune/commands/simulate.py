@@ -1,14 +1,23 @@
-from kvtune.commands.hardware import GPU_PRICE, ServerOptions
+from kvtune.commands.goals import LatencyOptions, PriceOptions
+from kvtune.commands.hardware import ServerOptions
 from kvtune.commands.knobs import PAGE_SIZE, STEP_TOKENS, KnobOptions
 from kvtune.commands.options import Options, Texts, option, share, switch
-from kvtune.commands.parsing import parsed_document, parsed_if_given, parsed_list
-from kvtune.commands.plan import PLAN, other_trace_message, planned_trace
+from kvtune.commands.parsing import parse_router, parsed_document, parsed_if_given, parsed_list
+from kvtune.commands.plan import (
+    PLAN,
+    other_trace_message,
+    planned_goals,
+    planned_prices,
+    planned_trace,
+)
 from kvtune.commands.progress import SILENT, Progress
 from kvtune.commands.source import TraceSource
 from kvtune.commands.sweep import JOBS
-from kvtune.errors import InputError, unknown_name
-from kvtune.records.choices import RouterName
+from kvtune.errors import InputError
+from kvtune.records.choices import ArrivalRule, RouterName, SchedulePolicy
 from kvtune.records.common import Notice
+from kvtune.records.fleet_size import FleetSize
+from kvtune.records.plan import StoredPlan
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.simulation import SimulationReport
 from kvtune.units import parse_duration_s
@@ -29,6 +38,12 @@ class BatchingOptions(Options, section="Scheduler"):
         at_least=1,
         at_most=10**6,
     )
+    cache_aware_admission_window: int | None = option(
+        "N", "vLLM's: waiting requests that are sorted by hit.", usual=0, at_least=0, at_most=2**22
+    )
+    schedule_policy: SchedulePolicy | None = option(
+        "", "SGLang's: lpm admits the longest hit first.", usual=SchedulePolicy.FCFS
+    )
 
 
 class SchedulerOptions(BatchingOptions, section="Scheduler"):
@@ -41,10 +56,10 @@ class SchedulerOptions(BatchingOptions, section="Scheduler"):
     )
 
 
-class SimulateOptions(KnobOptions, SchedulerOptions, ServerOptions):
+class SimulateOptions(KnobOptions, SchedulerOptions, PriceOptions, LatencyOptions, ServerOptions):
     LEADING = "plan model gpu tp replicas router hbm dram details json"
 
-    plan: str | Recommendation | None = PLAN
+    plan: str | Recommendation | FleetSize | None = PLAN
     router: Texts = option("R", f"{', '.join(RouterName)}.", usual=RouterName.PREFIX)
     concurrency: int | None = option(
         "N",
@@ -52,7 +67,6 @@ class SimulateOptions(KnobOptions, SchedulerOptions, ServerOptions):
         at_least=1,
     )
     ttft_target: str | None = option("TIME", "Find the highest load whose p90 TTFT meets it.")
-    gpu_price: float | None = GPU_PRICE
     seed: int | None = option("N", "Of the random router.", usual=0, at_least=0)
     jobs: int | None = JOBS
 
@@ -67,14 +81,15 @@ def simulate(
     from kvtune.advice.simulate.study import Study, simulate
     from kvtune.sim.sweep import Sweeper, available_cores
 
-    routers = parsed_list("--router", options.router, _router)
+    routers = parsed_list("--router", options.router, parse_router)
     target_s = parsed_if_given("--ttft-target", options.ttft_target, parse_duration_s)
-    if options.concurrency and (options.ttft_target or options.admission_limit):
+    waits = options.arrivals is ArrivalRule.AFTER_ANSWER
+    if options.concurrency and (options.ttft_target or options.admission_limit or waits):
         raise InputError(
-            "--concurrency sets the load itself, so it can't go with --ttft-target or "
-            "--admission-limit. Drop one."
+            "--concurrency sets the load itself, so it can't go with --ttft-target, "
+            "--admission-limit or --arrivals. Drop one."
         )
-    plan = None if options.plan is None else parsed_document("--plan", options.plan, Recommendation)
+    plan = None if options.plan is None else parsed_document("--plan", options.plan, StoredPlan)
     fleet = options.fleet(
         plan,
         router=routers[0] if routers else None,
@@ -85,10 +100,9 @@ def simulate(
         seed=options.seed,
         concurrency=options.concurrency,
     )
-    price = options.gpu_price
-    if plan and price is None:
-        price = plan.sizing.goals.gpu_price_per_hour
-    study = Study(routers[1:], target_s, price, options.max_model_len)
+    prices, goals = options.prices(planned_prices(plan) if plan else None), options.latency_goals()
+    slo = goals or (planned_goals(plan) if plan else [])
+    study = Study(routers[1:], target_s, prices, options.max_model_len, slo, is_gated=bool(goals))
     trace = planned_trace(source, plan, progress) if plan else source.load(progress)
     with progress.noting_compiles(), progress.bar("Simulating") as bar:
         sweeper = Sweeper(options.jobs or available_cores(), bar.extend, bar.advance)
@@ -96,9 +110,3 @@ def simulate(
     if plan and not source.shaping.given() and (message := other_trace_message(trace, plan)):
         report.warnings.append(Notice("plan_for_another_trace", message))
     return report
-
-
-def _router(name: str) -> RouterName:
-    if name.lower() not in list(RouterName):
-        raise unknown_name("router", name, list(RouterName))
-    return RouterName(name.lower())

@@ -87,9 +87,11 @@ class TraceSource(Options):
             return shape(self.in_memory[ShapingOptions()])
         return shape(self.reading.read(self.traces, progress))
 
-    def kept_in_memory(self) -> Self:
+    def kept_in_memory(self, progress: Progress = SILENT) -> Self:
+        if self.in_memory:
+            return self
         shape = self.shaping.shaper()
-        as_read = self.reading.read(self.traces, SILENT)
+        as_read = self.reading.read(self.traces, progress)
         return replace(self, in_memory={ShapingOptions(): as_read, self.shaping: shape(as_read)})
 
 

@@ -13,6 +13,8 @@ from kvtune.files import atomic_output
 from kvtune.gpu import options as gpu
 from kvtune.gpu.options import ClockKind, Device
 from kvtune.records.calibration import Calibration
+from kvtune.records.media import Medium
+from kvtune.records.plan import StoredPlan
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.validation import Validation
 
@@ -58,8 +60,11 @@ def validate(
         options.layers,
         Path(options.ssd_folder),
     )
-    plan = parsed_document("--plan", options.plan, Recommendation)
+    advice = parsed_document("--plan", options.plan, Recommendation)
+    plan = parsed_document("--plan", advice, StoredPlan)
     fleet = planned_fleet(plan, options.model)
+    if Medium.SHARED in fleet.sizes:
+        raise InputError("one GPU can't check a fleet's shared store. Use a plan without --shared.")
     cost = fleet.cost
     if options.calibration is not None:
         cost = cost.calibrated(parsed_document("--calibration", options.calibration, Calibration))
@@ -74,7 +79,7 @@ def validate(
     deployment = fleet.deploy(trace).deployment
     cost = replace(cost, replica=deployment.cost.replica)  # with the engine's memory rules
     with progress.noting_compiles(), progress.bar("Validating") as bar:
-        validated = validate(trace, plan, deployment, cost, measuring, bar.set)
+        validated = validate(trace, advice, deployment, cost, measuring, bar.set)
     if options.write_calibration and not validated.report.failed_checks:
         with atomic_output(Path(options.write_calibration)) as stream:
             stream.write(to_json(validated.calibrate()))

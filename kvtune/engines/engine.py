@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from enum import Enum, auto
+from typing import ClassVar, NamedTuple
 
 from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import Plan
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
+from kvtune.records.choices import SchedulePolicy
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Launch
 
@@ -25,6 +27,25 @@ class Batching:
     async_scheduling: bool = True
     prefill_first: bool = False  # a step is all prefill while there is any, and decoding waits
     scheduler_recv_interval: int = 1  # decode steps between looks at new requests
+    cache_aware_admission_window: int = 0
+    schedule_policy: SchedulePolicy = SchedulePolicy.FCFS  # SGLang's
+
+
+class QueueSorting(NamedTuple):
+    """When the waiting requests with the longest hits go first."""
+
+    window: int = 0  # the first so many are sorted
+    least_usage: float = 0.0  # of HBM, that running requests must hold
+    most_waiting: int = 2**31  # a longer queue isn't sorted
+    tiers: int = 1  # whose hits count
+
+
+class Role(Enum):
+    """What a replica does with a request."""
+
+    BOTH = auto()
+    PREFILL = auto()
+    DECODE = auto()
 
 
 @dataclass(frozen=True)
@@ -33,6 +54,8 @@ class Engine(ABC):
 
     title: ClassVar[str]  # with its version
     page_tokens: ClassVar[int] = 1
+    # The setting of `Batching` that makes it admit the longest hits first.
+    cache_aware_admission: ClassVar[tuple[str, object]] = "cache_aware_admission_window", 64
 
     replica: Replica
     block_tokens: int
@@ -64,8 +87,12 @@ class Engine(ABC):
         """Say why it can't run `plan`, if it can't."""
 
     @abstractmethod
-    def launch(self, plan: Plan) -> Launch | None:
+    def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch | None:
         """The flags that apply an accepted plan, if the engine is a real one."""
+
+    def kv_event_args(self) -> list[str]:
+        """The flags that make it tell a router what it has cached."""
+        return []
 
     def layout_notices(self, plan: Plan) -> list[Notice]:
         """Where these tiers make it lay out the cache in another way."""

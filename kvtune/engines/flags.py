@@ -9,6 +9,8 @@ from kvtune.units import GIB
 
 SSD_PATH = "/path/to/ssd"
 SSD_PATH_NOTE = f"Replace {SSD_PATH} with a folder on the SSD."
+SHARED_PATH = "/path/to/shared"
+SHARED_PATH_NOTE = f"Replace {SHARED_PATH} with a folder that all replicas mount."
 
 
 def json_flag(flag: str, value: Mapping[str, Any]) -> list[str]:

@@ -11,9 +11,9 @@ from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 
 
-def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[str, str]) -> Plan:
+def plan_of(capacities_blocks: Mapping[str, int], policies: Mapping[Medium, str]) -> Plan:
     tiers = (
-        TierSpec(PolicySpec.parse(policies[name]), blocks)
+        TierSpec(PolicySpec.parse(policies[Medium(name)]), blocks, is_shared=name == Medium.SHARED)
         for name, blocks in capacities_blocks.items()
     )
     return Plan(tuple(capacities_blocks), tuple(tiers))

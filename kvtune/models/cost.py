@@ -13,11 +13,13 @@ from kvtune.errors import InputError, unknown_name
 from kvtune.models.kv_groups import Counts, Floats
 from kvtune.models.links import (
     DEFAULT_HOST_BYTES_PER_S,
+    DEFAULT_NETWORK_BYTES_PER_S,
     DEFAULT_SSD_BYTES_PER_S,
     Link,
     checked_bandwidth,
     default_links,
     host_link,
+    shared_link,
     ssd_link,
     through_host,
 )
@@ -60,6 +62,7 @@ class CostModel:
     stated: dict[str, float] = field(default_factory=dict)  # by their names in `settings`
     provenance: Provenance | None = None
     engine: EngineName = EngineName.VLLM
+    transfer_bytes_per_s: float = DEFAULT_NETWORK_BYTES_PER_S  # of one GPU, to other replicas
 
     @classmethod
     def for_replica(cls, replica: Replica, **overrides: float | None) -> Self:
@@ -70,7 +73,7 @@ class CostModel:
     @classmethod
     def from_settings(cls, replica: Replica, settings: Settings) -> Self:
         """Invert `settings`, checking each value, since a stored report may have been edited."""
-        links: dict[str, Link] = {
+        links = default_links(replica.tp) | {
             tier: Link(
                 _setting(settings, f"{tier}_load_bytes_per_s", Rate),
                 _setting(settings, f"{tier}_chunk_latency_s", Seconds),
@@ -86,6 +89,7 @@ class CostModel:
         stored = {key: _setting(settings, key, kind) for key, kind in _STATED_KINDS.items()}
         constants = _setting(settings, "step_constants", StepConstants | None)
         cost = cls(replica, constants or shipped_constants(), links, provenance=provenance)
+        cost = cost.overridden(**network_rates(settings))
         if constants is None and provenance is None:  # from before there was a fitted model
             return cost.overridden(utilization=stated_utilization(settings))
         if constants:
@@ -101,6 +105,8 @@ class CostModel:
         utilization: float | None = None,
         host_bytes_per_s: float | None = None,
         ssd_bytes_per_s: float | None = None,
+        shared_bytes_per_s: float | None = None,
+        transfer_bytes_per_s: float | None = None,
         front_end_s: float | None = None,
     ) -> Self:
         """Put the rates that a user gave in place of these."""
@@ -117,7 +123,17 @@ class CostModel:
         if ssd_bytes_per_s is not None:
             per_replica = checked_bandwidth("SSD", ssd_bytes_per_s, DEFAULT_SSD_BYTES_PER_S)
             links[Medium.SSD] = ssd_link(per_replica)
-        return replace(cost, links=links if links == self.links else through_host(links))
+        links = links if links == self.links else through_host(links)
+        if shared_bytes_per_s is not None:
+            links[Medium.SHARED] = shared_link(shared_bytes_per_s)
+        transfer_bytes_per_s = transfer_bytes_per_s or self.transfer_bytes_per_s
+        return replace(cost, links=links, transfer_bytes_per_s=transfer_bytes_per_s)
+
+    def resharded(self, replica: Replica) -> Self:
+        """For the same model on more or fewer of the same GPUs. Stated rates are per GPU."""
+        factor = replica.tp / self.replica.tp
+        stated = {k: v * factor if k.endswith("_per_s") else v for k, v in self.stated.items()}
+        return replace(self, replica=replica, stated=stated)
 
     def calibrated(self, calibration: Calibration) -> Self:
         """Put measured rates in place of these. What wasn't measured stays."""
@@ -247,7 +263,7 @@ class CostModel:
         return self.load_time_s(tier, chunk_tokens) / chunk_tokens
 
     def settings(self) -> Settings:
-        """Return the rates in force. All are per replica."""
+        """Return the rates in force: a replica's, but for the shared store's and a transfer's."""
         peak_flops_per_s = self.peak_flops_per_s
         settings: Settings = {
             "peak_flops_per_s": peak_flops_per_s,
@@ -259,6 +275,7 @@ class CostModel:
             "segment_overhead_s": self.segment_overhead_s,
             "step_overhead_s": self._fitted.step_overhead_s,
             "front_end_s": self.front_end_s,
+            "transfer_bytes_per_s": self.transfer_bytes_per_s,
             "calibration_for_any_model": self.provenance.is_general if self.provenance else None,
             "step_constants": msgspec.to_builtins(self.constants),
             "calibration_device": self.provenance.device if self.provenance else None,
@@ -313,6 +330,14 @@ def _setting(settings: Settings, key: str, kind: Any) -> Any:
     except msgspec.ValidationError as error:
         problem = f"is wrong: {error}" if key in settings else "is missing"
         raise InputError(f"the plan's setting {key} {problem}. Run recommend again.") from None
+
+
+def network_rates(settings: Settings) -> dict[str, float | None]:
+    """A plan's, as `overridden` takes them. Those of the first release have none."""
+    return {
+        "shared_bytes_per_s": _setting(settings, "shared_load_bytes_per_s", Rate | None),
+        "transfer_bytes_per_s": _setting(settings, "transfer_bytes_per_s", Rate | None),
+    }
 
 
 def stated_utilization(settings: Settings) -> float | None:

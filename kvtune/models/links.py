@@ -10,6 +10,7 @@ from kvtune.units import GB
 # docs/cost-model.md derives these.
 DEFAULT_HOST_BYTES_PER_S = 43.0 * GB
 DEFAULT_SSD_BYTES_PER_S = 6.0 * GB
+DEFAULT_NETWORK_BYTES_PER_S = 40.0 * GB  # of a GPU's card, and of a shared store's
 CHUNK_TOKENS = 256
 HOST_COPY_LATENCY_S = 10e-6
 SSD_READ_LATENCY_S = 100e-6
@@ -28,6 +29,7 @@ def default_links(gpus: int) -> dict[str, Link]:
     return {
         Medium.DRAM: host_link(gpus * DEFAULT_HOST_BYTES_PER_S),
         Medium.SSD: ssd_link(DEFAULT_SSD_BYTES_PER_S),
+        Medium.SHARED: shared_link(DEFAULT_NETWORK_BYTES_PER_S),
     }
 
 
@@ -37,6 +39,11 @@ def host_link(bytes_per_s: float) -> Link:
 
 def ssd_link(bytes_per_s: float) -> Link:
     return Link(bytes_per_s, SSD_READ_LATENCY_S + HOST_COPY_LATENCY_S, CHUNK_TOKENS)
+
+
+def shared_link(bytes_per_s: float) -> Link:
+    """A store gets a request's chunks in one batch, so their latency doesn't add up."""
+    return Link(bytes_per_s, 0.0, CHUNK_TOKENS)
 
 
 def through_host(links: dict[str, Link]) -> dict[str, Link]:

@@ -14,7 +14,7 @@ from kvtune.models.kv_groups import Counts, Floats, KvGroup
 from kvtune.models.memory import MemoryRules
 from kvtune.models.model import Model
 from kvtune.records.common import ModelSummary, Notice, Settings
-from kvtune.records.media import Medium
+from kvtune.records.media import OWN_MEDIA
 from kvtune.units import format_bytes
 
 LEAST_USEFUL_KV_TOKENS = 4096
@@ -116,6 +116,14 @@ class Replica:
         )
         return self.model.decode_kv_bytes(tokens, self.kv_format) + 2 * sum(states)
 
+    def held_bytes(self, tokens: Counts) -> Floats:
+        """Return what a request needs to go on after `tokens`: its KV, windows and states."""
+        held = np.zeros(len(tokens))
+        for group in self.model.kv_groups:
+            entries = np.minimum(tokens, group.window_tokens) if group.window_tokens else tokens
+            held += group.layers * self.layer_bytes(group) * (entries if group.is_attention else 1)
+        return held
+
     def hbm_for_kv_bytes(self) -> int:
         """Estimate the GPU memory that is left for the KV cache."""
         if self._fits():
@@ -196,7 +204,7 @@ class Replica:
     def _replication_notice(self) -> Notice:
         model = self.model
         held = "its latent KV" if model.latent else f"each of its {model.kv_heads} KV heads"
-        single = [tier.upper() for tier in Medium if self.copies_saved_in(tier) > 1]
+        single = [tier.upper() for tier in OWN_MEDIA if self.copies_saved_in(tier) > 1]
         where = f"in all but {' and '.join(single)}" if single else "in every tier"
         return Notice(
             "kv_replicated",

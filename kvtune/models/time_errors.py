@@ -19,9 +19,14 @@ def family_of(model: Model) -> str:
     return "latent" if model.latent else "MoE" if model.experts else "dense"
 
 
+def typical_errors(replica: Replica) -> dict[str, float]:
+    """By metric. The time to a request's end takes the larger."""
+    errors: dict[str, float] = shipped("errors")[family_of(replica.model)]
+    return errors | {"e2e": max(errors.values())}
+
+
 def time_error_notice(replica: Replica, engine: EngineName) -> Notice:
-    family = family_of(replica.model)
-    errors = shipped("errors")[family]
+    family, errors = family_of(replica.model), typical_errors(replica)
     typical = f"{errors['tpot']:.0%} per token and {errors['ttft']:.0%} in TTFT"
     if unmeasured := list(_unmeasured(replica, engine)):
         return Notice(

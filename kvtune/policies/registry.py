@@ -53,7 +53,7 @@ _POLICIES = (
         is_oracle=True,
     ),
 )
-_ENGINES = ("vllm", "sglang", "lmcache")  # each lists its own policies, beside its rules
+_ENGINES = ("vllm", "sglang", "lmcache", "mooncake")  # each lists its policies, beside its rules
 
 
 def _with_outside_policies(policies: dict[str, PolicyInfo]) -> dict[str, PolicyInfo]:

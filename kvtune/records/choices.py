@@ -51,7 +51,18 @@ class RouterName(StrEnum):
     STICKY = "sticky"
     PREFIX = "prefix"
     PREFIX_APPROX = "prefix-approx"
+    LLM_D = "llm-d"
+    LLM_D_PRECISE = "llm-d-precise"
+    DYNAMO = "dynamo"
+    DYNAMO_TUNED = "dynamo-tuned"
+    SGLANG = "sglang"
 
-    @property
-    def follows_the_cache(self) -> bool:
-        return self in (RouterName.PREFIX, RouterName.PREFIX_APPROX)
+
+class ArrivalRule(StrEnum):
+    TIMED = "timed"  # at the trace's times
+    AFTER_ANSWER = "after-answer"  # or later, if the turn before hasn't been answered
+
+
+class SchedulePolicy(StrEnum):
+    FCFS = "fcfs"
+    LPM = "lpm"  # longest prefix match first

@@ -9,3 +9,7 @@ class Medium(StrEnum):
     HBM = "hbm"
     DRAM = "dram"
     SSD = "ssd"
+    SHARED = "shared"  # one store for the whole fleet, across the network
+
+
+OWN_MEDIA = (Medium.HBM, Medium.DRAM, Medium.SSD)  # that each replica has to itself

@@ -4,8 +4,17 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from kvtune.records.choices import EngineName, HitRule, Objective, Placement, RouterName
+from kvtune.records.choices import (
+    ArrivalRule,
+    EngineName,
+    HitRule,
+    Objective,
+    Placement,
+    RouterName,
+    SchedulePolicy,
+)
 from kvtune.records.common import CacheResult, Record, Settings, TraceDocument
+from kvtune.records.latency import GoalResult
 from kvtune.records.sizing import Sizing
 
 MOST_REPLICAS = 1024
@@ -65,6 +74,7 @@ class PlanResult(Record):
     gpu_time_s: float = 0.0
     input_tokens: int = 0
     cost_per_day: float | None = None
+    goals: list[GoalResult] = field(default_factory=list)
 
     def hit_ratio_of(self, tier: TierResult) -> float:
         """One tier's part of `token_hit_ratio`."""
@@ -97,7 +107,7 @@ class Gate(Record):
 
     name: str
     passed: bool
-    value: float
+    value: float | None  # None for a latency that never ends
     limit: float
     message: str
 
@@ -111,12 +121,23 @@ class Launch(Record):
     sidecar: list[str]
     notes: list[str]
     program: list[str] = field(default_factory=list)  # what `args` follow
+    shared_store: list[str] = field(default_factory=list)  # the command, for once in a fleet
+
+
+class RouterLaunch(Record):
+    """How to get a router: `command` starts it, or `config` is the file that sets it up."""
+
+    product: str
+    summary: str
+    command: list[str]
+    config: Settings | None
+    notes: list[str]
 
 
 class Load(Record):
     """The fleet under the recommended plan."""
 
-    replicas: int
+    replicas: int  # that prefill
     router: RouterName
     input_share_ratio: float  # of the trace's input tokens, that the mean replica gets
     pinned_hbm_ratio: float  # held by running requests, on average
@@ -125,7 +146,7 @@ class Load(Record):
 
 
 class PlannedSettings(Record):
-    """What `--plan` reads of a recommendation's settings. Stored plans may lack the optional."""
+    """What `--plan` reads of a plan's settings. Stored plans may lack the optional."""
 
     model: str
     active_weights: int
@@ -134,12 +155,12 @@ class PlannedSettings(Record):
     kv_dtype: str
     engine: EngineName
     replicas: Annotated[int, Meta(ge=1, le=MOST_REPLICAS)]
-    hit_rule: HitRule
-    min_gain: float
     utilization: float
     dram_load_bytes_per_s: float
     ssd_load_bytes_per_s: float
     calibration_device: str | None
+    hit_rule: HitRule = HitRule.PREFIX
+    min_gain: float = 0.01
     model_source: str | None = None
     model_description: str | None = None
     weight_dtype: str | None = None
@@ -157,6 +178,13 @@ class PlannedSettings(Record):
     prefill_first: bool | None = None
     scheduler_recv_interval: _Count | None = None
     watermark: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    cache_aware_admission_window: Annotated[int, Meta(ge=0, le=2**22)] | None = None
+    schedule_policy: SchedulePolicy | None = None
+    arrivals: ArrivalRule = ArrivalRule.TIMED
+    prefill_replicas: Annotated[int, Meta(ge=0, le=MOST_REPLICAS)] = 0
+    decode_tp: _Count | None = None
+    decode_ep: _Count | None = None
+    decode_attention_dp: _Count | None = None
 
 
 class Recommendation(TraceDocument, kw_only=True):
@@ -187,3 +215,5 @@ class Recommendation(TraceDocument, kw_only=True):
     skipped_tiers: list[SkippedTier] = field(default_factory=list)
     screened: list[PlanResult] = field(default_factory=list)
     reading: Settings = field(default_factory=dict)
+    decode_launch: Launch | None = None  # `launch` is then that of the prefill replicas
+    router_launch: RouterLaunch | None = None

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from kvtune.records.choices import RouterName
 from kvtune.records.common import Record, TraceDocument
+from kvtune.records.latency import GoalResult
+from kvtune.records.recommendation import Gate
 
 
 class Cause(StrEnum):
@@ -48,7 +50,7 @@ class MaxLoad(Record):
 
 
 class Service(Record, kw_only=True):
-    """How well the requests that fit were served. TTFT counts from arrival."""
+    """How well the requests that fit were served. TTFT counts from when each was sent."""
 
     ttft_mean_s: float
     ttft_p50_s: float
@@ -63,6 +65,8 @@ class Service(Record, kw_only=True):
     thrashing: bool
     cost_per_million_tokens: float | None  # input and output together
     cost_per_million_output_tokens: float | None
+    cost_per_month: float | None  # like those, of the GPUs and of each tier that has a price
+    goals: list[GoalResult]
 
 
 class RouterResult(Service, kw_only=True):
@@ -72,13 +76,16 @@ class RouterResult(Service, kw_only=True):
     served_requests: int
     rejected_requests: int
     held_requests: int  # by admission control
+    late_requests: int  # sent after their time, since the turn before had no answer yet
     duration_s: float
     steps: int
     preemptions: int
     scheduled_tokens: int
     recomputed_tokens: int
     hit_tokens: int
-    loaded_tokens: int  # of those, from DRAM or SSD
+    loaded_tokens: int  # of those, from a lower tier
+    shared_hit_tokens: int  # of those, from the shared store
+    transfer_mean_s: float | None  # of a prompt's KV, from its prefill to its decode replica
     resume_hit_tokens: int  # after a preemption
     mean_waiting_requests: float
     peak_waiting_requests: int
@@ -114,5 +121,7 @@ class SimulationReport(TraceDocument, kw_only=True):
     """A deployment under each router, what would cure the first, and the allocators."""
 
     results: list[RouterResult]
-    remedies: list[Remedy]  # best p90 TTFT first
+    remedies: list[Remedy]  # that help, the best first
+    unhelpful_changes: list[Remedy]
+    gates: list[Gate]
     allocators: list[AllocatorResult]  # empty if all requests fit at once

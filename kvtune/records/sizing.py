@@ -5,19 +5,17 @@ from typing import Literal
 from msgspec import field
 
 from kvtune.records.common import CacheResult, Record
+from kvtune.records.prices import Prices
 
 KNEE_SHARE = 0.9  # of the prefill time that a tier could save at any size
 
 Verdict = Literal["pays", "too_slow", "little_to_gain", "too_dear", "unsupported"]
 
 
-class SizingGoals(Record, kw_only=True):
-    """What the user asked for. All prices are in one currency."""
+class SizingGoals(Prices, kw_only=True):
+    """What the user asked for."""
 
     target_hit_ratio: float | None = None
-    gpu_price_per_hour: float | None = None
-    dram_price_per_gib_month: float | None = None
-    ssd_price_per_gib_month: float | None = None
     min_gain: float = 0.01
 
 

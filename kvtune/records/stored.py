@@ -11,25 +11,27 @@ from kvtune.errors import InputError
 from kvtune.records.baseline import Baseline
 from kvtune.records.calibration import CALIBRATION_COMMAND, CALIBRATION_VERSION, Calibration
 from kvtune.records.common import SCHEMA_VERSION, Document
+from kvtune.records.plan import StoredPlan
 from kvtune.records.recommendation import Recommendation
 
 Stored = TypeVar("Stored", bound=Document)
 
 _LARGEST_BYTES = 2**26  # a trace given by mistake shouldn't fill memory
 _NEWEST_VERSIONS = {"schema_version": SCHEMA_VERSION, "calibration_version": CALIBRATION_VERSION}
-_COMMAND_AND_USAGE: dict[type[Document], tuple[str, str]] = {
-    Recommendation: ("recommend", "recommend --json"),
-    Baseline: ("recommend", "recommend --json"),
-    Calibration: (CALIBRATION_COMMAND, CALIBRATION_COMMAND),
+_COMMANDS_AND_USAGE: dict[type[Document], tuple[tuple[str, ...], str]] = {
+    StoredPlan: (("recommend", "size"), "recommend --json` or `size --json"),
+    Recommendation: (("recommend",), "recommend --json"),
+    Baseline: (("recommend",), "recommend --json"),
+    Calibration: ((CALIBRATION_COMMAND,), CALIBRATION_COMMAND),
 }
 
 
 def read_stored(path_or_dash: str, type: type[Stored], flag: str) -> Stored:
     """Read the document that `flag` names. Unknown keys are ignored."""
-    command, usage = _COMMAND_AND_USAGE[type]
+    commands, usage = _COMMANDS_AND_USAGE[type]
     try:
         fields = _decode(read_text(path_or_dash))
-        _check_command(fields, command)
+        _check_command(fields, commands)
         _check_versions(fields)
         return msgspec.convert(fields, type)
     except (InputError, msgspec.ValidationError) as error:
@@ -72,11 +74,11 @@ def _decode(text: str) -> Any:
         raise InputError(f"is not one JSON document ({error})") from None
 
 
-def _check_command(fields: Any, command: str) -> None:
+def _check_command(fields: Any, commands: tuple[str, ...]) -> None:
     found = fields.get("command") if isinstance(fields, dict) else None
     if not isinstance(found, str):
         raise InputError("is not a kvtune document: it has no `command` key")
-    if found != command:
+    if found not in commands:
         raise InputError(f"is the output of {found!r}")
 
 

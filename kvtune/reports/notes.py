@@ -14,6 +14,7 @@ _IN_BRIEF = {
     "generated_counted": "output reused",
     "trace_too_coarse": "hits rounded to the trace's blocks",
     "rate_changed": "rate changed",
+    "users_changed": "conversations added",
     "watermark_eviction": "LMCache evicts early",
     "latent_kept_once": "latent KV stored once",
     "eviction_ends_sharing": "dropping tokens ends prefix sharing",
@@ -37,5 +38,5 @@ def brief_notes(warnings: Sequence[Notice]) -> str:
 
 
 def closing_line(warnings: Sequence[Notice], page: Page) -> str:
-    notes = brief_notes(warnings)
+    notes = brief_notes([warning for warning in warnings if warning.code not in page.stated])
     return f"{notes}More: --details" if notes or page.details else ""

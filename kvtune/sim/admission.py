@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kvtune.analysis.conversations import conversation_of
+from kvtune.analysis.conversations import previous_turns_of
 from kvtune.analysis.reuses import find_reuses
 from kvtune.analysis.shape import reuse_time_s
 from kvtune.cache.pinned import PinnedBlocks
@@ -28,12 +28,9 @@ def entry_times_s(trace: Trace, deployment: Deployment) -> Floats:
     """When each request reaches the router. A held conversation keeps its own pace, but later."""
     if deployment.admission_limit is None:
         return trace.arrival_s
-    conversation = conversation_of(trace)
-    by_turn = np.argsort(conversation, kind="stable")
-    goes_on = np.diff(conversation[by_turn]) == 0
-    next_turn = np.full(len(trace), NONE)
-    next_turn[by_turn[:-1][goes_on]] = by_turn[1:][goes_on]
-    cache_blocks = deployment.replicas * deployment.plan.joint_capacity_blocks
+    previous, next_turn = previous_turns_of(trace), np.full(len(trace), NONE)
+    next_turn[previous[previous != NONE]] = np.flatnonzero(previous != NONE)
+    cache_blocks = deployment.replicas * deployment.cache_blocks
     gate = _Gate(
         trace.tree,
         trace.last_run,

@@ -1,4 +1,4 @@
-"""When requests reach the router: at their times, or once another has been answered."""
+"""When requests reach the router: at their times, after an answer, or again once prefilled."""
 
 import math
 from typing import Self
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import NONE
-from kvtune.traces.tree import Floats, Int64s
+from kvtune.traces.tree import Floats, Int32s, Int64s
 
 _LEAST_TURNAROUND_S = 1e-6  # too late for the step that starts with the answer
 
@@ -18,7 +18,8 @@ class Arrivals(Struct):
     entry_s: Floats  # by request; a wait for an answer moves it
     timed: Int64s  # those that wait for no answer, in order
     follower: Int64s  # by request: the one that waits for its answer, or NONE. May be empty
-    released: Heap  # followers whose wait is over, by time
+    released: Heap  # followers whose wait is over and prefilled requests, by time
+    answered: Int32s  # in order
     clients: int  # if not 0, the timed ones go in turn, each as soon as a client is free
     turnaround_s: float  # from a client's answer until its next request reaches the router
     state: Row
@@ -49,7 +50,8 @@ class Arrivals(Struct):
             entry_s,
             timed,
             follower,
-            Heap.of(len(follower)),
+            Heap.of(len(entry_s)),
+            np.zeros(len(entry_s), np.int32),
             min(clients or 0, len(timed)),
             max(float(front_end_s), _LEAST_TURNAROUND_S),
             state,
@@ -74,8 +76,11 @@ class Arrivals(Struct):
         self.released.withdraw(request)
         return request
 
+    def note_prefill(self, request: int, now_s: float) -> None:
+        self.released.insert(request, now_s, request)
+
     def note_answer(self, request: int, now_s: float) -> None:
-        turn = self.clients + self.state.answered
+        turn, self.answered[self.state.answered] = self.clients + self.state.answered, request
         self.state.answered += 1
         if self.clients and turn < len(self.timed):
             self.entry_s[self.timed[turn]] = now_s + self.turnaround_s

@@ -8,14 +8,19 @@ from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Batching
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
-from kvtune.records.choices import RouterName
+from kvtune.records.choices import ArrivalRule, RouterName
 from kvtune.records.common import Settings
 from kvtune.sim.serving import Serving
+
+SHARDING = ("tp", "ep", "attention_dp")  # in which decode replicas may differ
 
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
-    """Equal replicas behind a router. The plan's capacities are in blocks of the trace."""
+    """Equal replicas behind a router. The plan's capacities are in blocks of the trace.
+
+    With a `decode` side, these replicas only prefill.
+    """
 
     cost: CostModel
     plan: Plan
@@ -26,6 +31,8 @@ class Deployment:
     admission_limit: float | None = None  # of the fleet's cache, that the working set may fill
     seed: int = 0
     concurrency: int | None = None  # clients that each send the next request once answered
+    arrivals: ArrivalRule = ArrivalRule.TIMED
+    decode: "Deployment | None" = None
 
     def in_pages(self, block_tokens: int) -> Self:
         """The same deployment for a trace whose blocks are its pages, if a scheduler can run it."""
@@ -40,7 +47,31 @@ class Deployment:
                 )
         if refusal := scheduler_refusal(plan):
             raise InputError(refusal)
-        return replace(self, plan=plan)
+        return replace(self, plan=plan, decode=self.decode and self.decode.in_pages(block_tokens))
+
+    @property
+    def sides(self) -> "tuple[Deployment, ...]":
+        return (self, self.decode) if self.decode else (self,)
+
+    @property
+    def all_replicas(self) -> int:
+        return sum(side.replicas for side in self.sides)
+
+    @property
+    def gpus(self) -> int:
+        return sum(side.replicas * side.cost.replica.tp for side in self.sides)
+
+    @property
+    def cache_blocks(self) -> int:
+        """What one replica's tiers hold together, with its part of a shared one."""
+        return self.plan.per_replica(self.replicas).joint_capacity_blocks
+
+    def tier_bytes(self, block_tokens: int) -> dict[str, int]:
+        """A replica's, but the whole of a shared tier."""
+        return {
+            name: blocks * block_tokens * self.cost.replica.bytes_per_token_in(name)
+            for name, blocks in self.plan.capacities_blocks.items()
+        }
 
     @property
     def serving(self) -> Serving:
@@ -74,7 +105,8 @@ class Deployment:
         if fp8_bytes >= now_bytes:
             return None
         plan = self.plan.resized(lambda blocks: blocks * now_bytes // fp8_bytes)
-        changed = replace(self, cost=replace(self.cost, replica=replica), plan=plan)
+        cost, decode = replace(self.cost, replica=replica), self.decode and self.decode.in_fp8()
+        changed = replace(self, cost=cost, plan=plan, decode=decode)
         if replica.model.recurrent:  # its block grows, and what was tuned to that is void
             untuned = plan.tiers[0].policy.with_knobs({"retention_interval": 0, "match_unit": 0})
             return replace(changed, plan=plan.changed(0, policy=untuned))
@@ -82,8 +114,12 @@ class Deployment:
 
     def settings(self) -> Settings:
         """All but the tiers."""
-        keys = ("page_tokens", "replicas", "router", "admission_limit", "seed", "concurrency")
+        keys = ("page_tokens", "router", "admission_limit", "seed", "concurrency", "arrivals")
         fleet = {key: getattr(self, key) for key in keys} | vars(self.batching)
+        fleet |= {"replicas": self.all_replicas, "prefill_replicas": 0}
+        if self.decode:
+            shape = {f"decode_{key}": getattr(self.decode.cost.replica, key) for key in SHARDING}
+            fleet |= {"prefill_replicas": self.replicas} | shape
         hybrid = self.hybrid.settings() if self.hybrid else {}
         return self.cost.replica.settings() | self.cost.settings() | hybrid | fleet
 

@@ -25,7 +25,8 @@ class FleetRun:
     deployment: Deployment
     requests: Table
     ledger: Ledger  # the hits are those of a request's first admission
-    entry_s: Floats  # arrival, plus any wait for admission control or for an answer
+    due_s: Floats  # the trace's time, plus any wait for admission control
+    entry_s: Floats  # to the router: that, or later if its client waited for an answer
     cost: StepCost
     timeline: Timeline
     gaps: Gaps
@@ -48,16 +49,42 @@ class FleetRun:
         return np.asarray(in_engine_s + self.deployment.cost.front_end_s)
 
     @property
-    def sent_s(self) -> Floats:
-        return self.entry_s if self.deployment.concurrency else self.trace.arrival_s
+    def late_s(self) -> Floats:
+        """How long each turn waited for the answer to the one before."""
+        return (self.entry_s - self.due_s) * (self.deployment.concurrency is None)
 
     @property
-    def tpot_mean_s(self) -> float | None:
-        """The mean over requests of each one's time per token after its first."""
+    def sent_s(self) -> Floats:
+        return self.entry_s if self.deployment.concurrency else self.trace.arrival_s + self.late_s
+
+    @property
+    def was_held(self) -> NDArray[np.bool_]:
+        """By admission control."""
+        return self.due_s > self.trace.arrival_s
+
+    @cached_property
+    def tpot_s(self) -> Floats:
+        """The mean time per later token, of each request that had a second one."""
         rows = self.requests[self.was_served]
         later_tokens = rows.final_tokens - rows.input_tokens - 1
         decode_s, decodes = rows.last_token_s - rows.first_token_s, later_tokens > 0
-        return float((decode_s[decodes] / later_tokens[decodes]).mean()) if decodes.any() else None
+        return np.asarray(decode_s[decodes] / later_tokens[decodes])
+
+    @property
+    def tpot_mean_s(self) -> float | None:
+        return float(self.tpot_s.mean()) if len(self.tpot_s) else None
+
+    @property
+    def e2e_s(self) -> Floats:
+        rows = self.requests[self.was_served]
+        return np.asarray(self.ttft_s + (rows.last_token_s - rows.first_token_s))
+
+    @property
+    def queued_s(self) -> Floats:
+        """How long each request that was served waited for admission, on both sides of a split."""
+        rows, entry_s = self.requests[self.was_served], self.entry_s[self.was_served]
+        for_decode_s = np.maximum(rows.taken_over_s - rows.prefilled_s, 0)
+        return np.asarray(rows.admitted_s - entry_s + for_decode_s)
 
     @property
     def token_hit_ratio(self) -> float:
@@ -75,7 +102,7 @@ class FleetRun:
 
     def mean_level(self, level: int) -> float:
         """Per replica."""
-        replica_s = self.duration_s * self.deployment.replicas
+        replica_s = self.duration_s * self.deployment.all_replicas
         return float(self.timeline.integrals[:, level].sum() / replica_s)
 
 

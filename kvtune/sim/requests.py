@@ -33,7 +33,8 @@ def new_requests(trace: Trace, output_can_be_hit: bool) -> Table:
         is_in_step=np.bool_,
         was_looked_up=np.bool_,
         was_admitted=np.bool_,
-        replica=np.int32,  # NONE if it is never served
+        awaits_transfer=np.bool_,  # from the replica that has prefilled it
+        replica=np.int32,  # that prefills it; NONE if it is never served
         routed_hit_tokens=np.int32,  # on arrival, where it went; 0 if there was no choice
         best_hit_tokens=np.int32,  # on arrival, on any replica
         hit_tokens=np.int32,  # at its first admission
@@ -41,8 +42,11 @@ def new_requests(trace: Trace, output_can_be_hit: bool) -> Table:
         recompute_s=np.float64,
         ready_s=np.float64,  # when its load from a lower tier ends
         load_s=np.float64,  # for how long its loads have kept a link busy
-        backlog_s=np.float64,  # the prefill time that the router expected of it
+        transfer_s=np.float64,
+        expected_prefill=np.float64,  # in the unit of the router that expects it
         admitted_s=np.float64,
+        prefilled_s=np.float64,
+        taken_over_s=np.float64,  # by a decode replica
         first_token_s=np.float64,
         last_token_s=np.float64,
     )

@@ -1,4 +1,4 @@
-"""One replica's continuous batching, first come first served, as vLLM or SGLang does it."""
+"""One replica's continuous batching, as vLLM or SGLang does it."""
 
 import math
 
@@ -10,6 +10,8 @@ from kvtune.policies.core.interface import NONE, Moment
 from kvtune.sim.arrivals import Arrivals
 from kvtune.sim.meters import Gaps, Timeline
 from kvtune.sim.step_cost import StepCost
+from kvtune.sim.transfers import Transfers
+from kvtune.sim.waiting import WaitingQueue
 from kvtune.traces.tree import Int32s
 
 TOTALS = ("steps", "preemptions", "scheduled_tokens", "resume_hit_tokens")
@@ -17,13 +19,13 @@ PEAKS = ("peak_running", "peak_waiting", "peak_demand_pages")
 
 
 def new_state() -> Row:
-    counts = ("running", "waiting", "waiting_pages", "first_waiting", "last_waiting")
+    counts = ("running", "waiting_pages", "unprefilled")
     state = new_row(
         clock_s=np.float64,  # the end of the step under way, or the start of the next
         is_in_step=np.bool_,
         is_blocked=np.bool_,  # the first waiting request didn't fit, and no pin has changed since
         metered_s=np.float64,
-        backlog_s=np.float64,  # of prefill that is yet to be done
+        expected_prefill=np.float64,  # of all its requests that are yet to be prefilled
         decode_s=np.float64,  # what all its requests' prompts add to a decode step
         finished=np.int64,
         prefill_step=np.int64,  # the latest with any prefill
@@ -41,12 +43,16 @@ class Scheduler(Struct):
     cost: StepCost
     timeline: Timeline
     gaps: Gaps
+    transfers: Transfers
+    number: int  # in the fleet
+    hands_over: bool  # each request to a decode replica, once its prompt is computed
     step_tokens: int
     reserves_whole_prompt: bool
     watermark_pages: int
     is_prefill_first: bool
     steps_ahead: int  # that are already scheduled while one runs
     poll_steps: int  # decode steps that a new request waits for beyond those
+    waiting: WaitingQueue
     running: Int32s  # in order of admission
     state: Row
 
@@ -54,8 +60,11 @@ class Scheduler(Struct):
         """Queue a request. The replica must have run until now."""
         state, row = self.state, self.requests[now.request]
         self.meter(now.time_s)
-        self.enqueue(now.request, False)
-        state.backlog_s += row.backlog_s
+        self.waiting.push_back(now.request)
+        state.waiting_pages += self.pool.pages_for(row.tokens)
+        state.is_blocked &= not self.waiting.can_sort()
+        state.expected_prefill += row.expected_prefill
+        state.unprefilled += not row.prefilled_s
         state.decode_s += self.cost.decode_s[row.input_tokens]
         row.arrival_step = state.steps if state.is_in_step else NONE
         if not state.is_in_step:
@@ -67,7 +76,7 @@ class Scheduler(Struct):
         self.meter(now_s)
         state.clock_s = math.inf
         for attempt in range(0 if self.is_prefill_first else 1, 3):
-            if not state.is_in_step and (attempt < 2 or state.waiting):
+            if not state.is_in_step and (attempt < 2 or self.waiting.length()):
                 self.fill_step(now_s, attempt > 0, attempt == 2)
         if not state.is_in_step:
             self.count_steps(0, 0)
@@ -76,10 +85,13 @@ class Scheduler(Struct):
         """Start a step if anything can run. If not, set the clock to when a load next ends."""
         state = self.state
         preemptions_before, budget = state.preemptions, self.step_tokens
-        place, attention_s, has_prefill = 0, 0.0, False
+        place, attention_s, has_prefill, must_sort = 0, 0.0, False, self.waiting.can_sort()
         while budget:
             if place >= state.running:
                 may_admit = state.preemptions == preemptions_before and self.could_admit()
+                if may_admit and must_sort:
+                    self.waiting.sort_by_hits(self.pool)
+                    must_sort = False
                 if not (
                     may_admit and (sees_all or self.sees_first()) and self.admit_next(budget, now_s)
                 ):
@@ -106,8 +118,7 @@ class Scheduler(Struct):
 
     def sees_first(self) -> bool:
         """Whether the first waiting request came before this step was scheduled."""
-        state = self.state
-        arrival_step = self.requests[state.first_waiting].arrival_step
+        state, arrival_step = self.state, self.requests[self.waiting.first()].arrival_step
         poll_steps = self.poll_steps * (state.prefill_step < arrival_step)
         return bool(
             arrival_step == NONE or state.steps >= arrival_step + self.steps_ahead + poll_steps
@@ -115,17 +126,21 @@ class Scheduler(Struct):
 
     def could_admit(self) -> bool:
         state = self.state
-        return bool(state.waiting and state.running < len(self.running) and not state.is_blocked)
+        has_seat = state.running < len(self.running)
+        return bool(self.waiting.length() and has_seat and not state.is_blocked)
 
     def admit_next(self, budget: int, now_s: float) -> bool:
         """Start the first waiting request if it passes the fit test. It never preempts."""
-        state, pool, now = self.state, self.pool, Moment(self.state.first_waiting, now_s)
+        state, pool, now = self.state, self.pool, Moment(self.waiting.first(), now_s)
         row = self.requests[now.request]
         if not row.was_looked_up:
             row.was_looked_up = True
             pool.hierarchy.let_time_pass(now)
         hit_blocks = pool.look_up(row, now.request)
-        hit_tokens = min(hit_blocks * pool.page_tokens, row.tokens - 1)
+        hit_tokens = cached_tokens = min(hit_blocks * pool.page_tokens, row.tokens - 1)
+        if row.awaits_transfer:  # only its last token is run here
+            hit_tokens = row.tokens - 1
+            hit_blocks = pool.take_over(row, hit_tokens)
         stop = pool.step_end(row, hit_tokens, budget)
         if stop == hit_tokens:
             return False
@@ -135,19 +150,22 @@ class Scheduler(Struct):
             state.is_blocked = self.reserves_whole_prompt  # a chunk's size depends on the step
             return False
 
-        state.first_waiting, state.waiting = row.next_waiting, state.waiting - 1
+        self.waiting.pop_front()
         state.waiting_pages -= pool.pages_for(row.tokens)
         self.running[state.running] = now.request
         state.running += 1
-        offered_blocks = 0
-        if row.was_admitted:
+        offered_blocks, row.computed_tokens = 0, hit_tokens
+        row.load_s += pool.load_s(now.request)
+        row.ready_s = pool.start_loads(now)
+        if row.awaits_transfer:
+            row.awaits_transfer, row.taken_over_s = False, now_s
+            row.ready_s = self.transfers.start(row, self.number, cached_tokens, now_s)
+        elif row.was_admitted:
             state.resume_hit_tokens += hit_tokens
         else:
             row.was_admitted, row.admitted_s, row.hit_tokens = True, now_s, hit_tokens
             offered_blocks = row.input_tokens // pool.page_tokens
             pool.hierarchy.book_hits(now.request)
-        row.load_s += pool.load_s(now.request)
-        row.computed_tokens, row.ready_s = hit_tokens, pool.start_loads(now)
         # Others are admitted while it loads, so it keeps all the room that it was tested for.
         reserved_tokens = tested_tokens if row.ready_s > now_s else stop
         pool.admit(row, now, hit_blocks, reserved_tokens, offered_blocks)
@@ -160,7 +178,8 @@ class Scheduler(Struct):
             state.running -= 1
             victim = int(self.running[state.running])
             self.release(Moment(victim, now.time_s), False)
-            self.enqueue(victim, True)
+            self.waiting.push_front(victim)
+            state.waiting_pages += self.pool.pages_for(self.requests[victim].tokens)
             state.preemptions += 1
             if victim == now.request:
                 return False
@@ -182,52 +201,59 @@ class Scheduler(Struct):
         self.meter(now_s)
         state.is_in_step = False
         for request in self.running[: state.running]:
-            row = self.requests[request]
-            if row.is_in_step and row.computed_tokens == row.tokens:
-                self.emit_token(row, now_s)
+            row, now = self.requests[request], Moment(request, now_s)
+            has_token = row.is_in_step and row.computed_tokens == row.tokens
             row.is_in_step = False
-            if row.tokens < row.final_tokens:
+            if has_token and not row.prefilled_s:
+                self.end_prefill(row, now)
+            if has_token and not self.hands_over:
+                self.emit_token(row, now_s)
+            if has_token and (self.hands_over or row.tokens == row.final_tokens):
+                self.let_go(row, now)
+            else:
                 self.running[kept] = request
                 kept += 1
-            else:
-                self.release(Moment(request, now_s), True)
-                self.arrivals.note_answer(request, now_s)
-                state.decode_s -= self.cost.decode_s[row.input_tokens]
-                state.finished += 1
-                state.finished_output_tokens += row.final_tokens - row.input_tokens
         state.running = kept
+
+    def end_prefill(self, row: Row, now: Moment) -> None:
+        self.pool.publish(row, now)
+        self.state.expected_prefill -= row.expected_prefill
+        self.state.unprefilled -= 1
+        row.prefilled_s, row.expected_prefill = now.time_s, 0.0
 
     def emit_token(self, row: Row, now_s: float) -> None:
         if row.tokens == row.input_tokens:
             row.first_token_s = now_s
-            self.state.backlog_s -= row.backlog_s
         else:
             self.gaps.add(now_s - row.last_token_s, 1)
         row.tokens, row.last_token_s = row.tokens + 1, now_s
+
+    def let_go(self, row: Row, now: Moment) -> None:
+        """Departure: an engine keeps a prompt pinned until its transfer has ended."""
+        state = self.state
+        self.release(now, True)
+        state.decode_s -= self.cost.decode_s[row.input_tokens]
+        state.finished += 1
+        state.finished_output_tokens += row.tokens - row.input_tokens
+        if self.hands_over:
+            row.awaits_transfer, row.was_looked_up, row.reached_tokens = True, False, 0
+            self.arrivals.note_prefill(now.request, now.time_s)
+        else:
+            self.arrivals.note_answer(now.request, now.time_s)
 
     def release(self, now: Moment, is_finished: bool) -> None:
         self.pool.release(self.requests[now.request], now, is_finished)
         self.state.is_blocked = False
 
-    def enqueue(self, request: int, at_front: bool) -> None:
-        state, row = self.state, self.requests[request]
-        row.next_waiting = state.first_waiting if at_front else NONE
-        if not state.waiting:
-            state.first_waiting = state.last_waiting = request
-        elif at_front:
-            state.first_waiting = request
-        else:
-            self.requests[state.last_waiting].next_waiting = request
-            state.last_waiting = request
-        state.waiting += 1
-        state.waiting_pages += self.pool.pages_for(row.tokens)
+    def unfinished(self) -> int:
+        return self.waiting.length() + int(self.state.running)
 
     def count_steps(self, steps: int, tokens: int) -> None:
         state = self.state
         state.steps += steps
         state.scheduled_tokens += tokens
         state.peak_running = max(state.peak_running, state.running)
-        state.peak_waiting = max(state.peak_waiting, state.waiting)
+        state.peak_waiting = max(state.peak_waiting, self.waiting.length())
         demand_pages = self.pool.used_pages() + state.waiting_pages
         state.peak_demand_pages = max(state.peak_demand_pages, demand_pages)
 
@@ -236,6 +262,6 @@ class Scheduler(Struct):
         state, pool = self.state, self.pool
         if now_s > state.metered_s:
             pinned, cached, busy = pool.used_pages(), pool.idle_pages(), int(state.is_in_step)
-            levels = pinned, cached, state.waiting, state.running, busy
+            levels = pinned, cached, self.waiting.length(), state.running, busy
             self.timeline.add(state.metered_s, now_s, levels)
             state.metered_s = now_s

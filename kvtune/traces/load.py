@@ -7,19 +7,22 @@ from pathlib import Path
 
 from kvtune.errors import InputError
 from kvtune.records.common import Notice
+from kvtune.traces.formats import FORMATS
 from kvtune.traces.formats.base.reader import Reader
-from kvtune.traces.formats.detection import check_format_allows_columns, is_bystander, reader_for
+from kvtune.traces.formats.detection import check_format_allows_columns, format_of, is_bystander
 from kvtune.traces.formats.tables.opening import is_store
 from kvtune.traces.io.progress import OnProgress, Progress
 from kvtune.traces.io.sources import Location, locate, open_source, printable
 from kvtune.traces.lengths_only import LENGTHS_ONLY
 from kvtune.traces.limits import MAX_REQUEST_BLOCKS
 from kvtune.traces.options import FLAGS, ReadOptions, no_effect_notice
+from kvtune.traces.shaping.mixing import mixed
 from kvtune.traces.store import read_store
 from kvtune.traces.trace import Trace
 
 _DEFAULTS = ReadOptions()
 _NAMES_SHOWN = 8
+_STORE = "ingested"
 
 
 def load_trace(
@@ -27,44 +30,49 @@ def load_trace(
     options: ReadOptions = _DEFAULTS,
     on_progress: OnProgress | None = None,
 ) -> Trace:
-    """Read a trace. `on_progress` gets the bytes read and their total, which a pipe lacks."""
+    """Files of one format are one trace, and traces are mixed.
+
+    `on_progress` gets the bytes read and their total, which a pipe lacks.
+    """
     check_format_allows_columns(options)
     locations, passed_over = locate(sources)
     progress = Progress(locations, on_progress)
-    reader: Reader | None = None
-    stored: Trace | None = None
+    readers: dict[str, Reader] = {}
+    stores: list[Trace] = []
+    kind_in: dict[Path, str] = {}  # of each folder's files
+    latest_format = None
     for location in locations:
         progress.start(location)
         with open_source(location, progress.advance) as source:
-            ingested = is_store(source, bool(options.columns))
             if location.in_folder and is_bystander(source, options):
                 passed_over.append(source.name)
-            elif stored is not None or (ingested and reader):
-                raise InputError(
-                    f"{source.name}: an ingested trace keeps no raw ids, so it can't be read "
-                    "along with other files. Give it alone, or ingest the raw files together."
-                )
-            elif ingested:
+            elif is_store(source, bool(options.columns)):
+                _check_one_kind(location, _STORE, kind_in)
                 source.random_access.seek(0)
-                stored = read_store(source.random_access.read(), source.name)
+                stores.append(read_store(source.random_access.read(), source.name))
             else:
-                reader = reader_for(source, options, reader)
-                reader.read(source)
+                name = format_of(source, options, latest_format)
+                _check_one_kind(location, name, kind_in)
+                if name not in readers:
+                    readers[name] = FORMATS[name].reader()(name, options)
+                readers[name].read(source)
+                latest_format = name
         progress.finish(location)
-    trace = reader.finish() if reader else stored
-    if trace is None:
+    parts = [*(readers[name].finish() for name in sorted(readers)), *stores]
+    if not parts:
         named = ", ".join(map(printable, sources)) or "the command"
         others = f" (only {_first_few(passed_over)})" if passed_over else ""
         raise InputError(
             f"{named}: holds no trace files{others}. Name the files, or the folder they are in."
         )
+    trace = parts[0] if len(parts) == 1 else mixed(parts)
     if trace.origin.has_ids and trace.longest_blocks > MAX_REQUEST_BLOCKS:
         raise InputError(
             f"{locations[0].name}: a request has {trace.longest_blocks:,} blocks, above the limit "
             f"of {MAX_REQUEST_BLOCKS:,}. Check --block-size."
         )
     notices = _source_notices(locations, passed_over)
-    notices += _idle_options(options, trace, was_read_raw=reader is not None)
+    notices += _idle_options(options, parts, was_read_raw=bool(readers))
     if not trace.origin.has_ids and LENGTHS_ONLY not in trace.origin.warnings:
         notices.append(LENGTHS_ONLY)
     origin = replace(trace.origin, warnings=(*trace.origin.warnings, *notices))
@@ -83,14 +91,25 @@ def _source_notices(locations: list[Location], passed_over: list[str]) -> list[N
     return notices
 
 
-def _idle_options(options: ReadOptions, trace: Trace, was_read_raw: bool) -> list[Notice]:
+def _check_one_kind(location: Location, kind: str, kind_in: dict[Path, str]) -> None:
+    """A store beside its raw files would double the load, so only named traces are mixed."""
+    if location.in_folder and location.path:
+        first = kind_in.setdefault(location.path.parent, kind)
+        if kind != first:
+            raise InputError(
+                f"{location.name}: is {kind}, but the files before it in its folder are {first}. "
+                "To mix them into one load, name each trace."
+            )
+
+
+def _idle_options(options: ReadOptions, parts: list[Trace], was_read_raw: bool) -> list[Notice]:
     # Settings hold the columns as one text, with those found by name. Raw files always obey them.
-    used = trace.origin.settings | {"columns": options.columns if was_read_raw else None}
+    columns = {"columns": options.columns if was_read_raw else None}
     return [
         no_effect_notice(flag)
         for name, flag in FLAGS.items()
         if (given := getattr(options, name)) is not getattr(_DEFAULTS, name)
-        and given != used.get(name)
+        and all(given != (part.origin.settings | columns).get(name) for part in parts)
     ]
 
 

@@ -44,7 +44,7 @@ def advise(trace, engine="any", cost=COST, replicas=1, router="prefix", min_gain
         cost=cost,
         sizes=sizes,
         engine=EngineName(engine),
-        replicas=replicas,
+        servers=replicas,
         router=RouterName(router),
     )
     return recommend(trace, Question(fleet, **{"goals": SizingGoals(min_gain=min_gain)} | asked))

@@ -6,10 +6,12 @@ from kvtune.records.common import Notice
 from kvtune.records.simulation import Remedy, RouterResult
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet import fitting
+from kvtune.sim.fleet_run import FleetRun
 from kvtune.traces.trace import Trace
 from kvtune.units import format_duration
 
 _LEAST_TARGETS_PER_TRACE = 10
+_MOST_LATENESS = 0.02  # of the trace's duration
 
 
 def rejection_notices(
@@ -48,6 +50,18 @@ def short_trace_notices(
 def link_notice(result: RouterResult) -> Notice:
     return Notice(
         "link_saturated",
-        f"With {result.router} routing, the queue waits for loads from DRAM or SSD, whose link is "
+        f"With {result.router} routing, the queue waits for loads from a lower tier, whose link is "
         "busier than the GPUs. A faster link or a larger fast tier would help.",
     )
+
+
+def lateness_notices(run: FleetRun) -> list[Notice]:
+    """Clients that wait make any fleet look quick, by sending it less."""
+    late_s, trace_s = float(run.late_s.mean()), float(run.trace.arrival_s[-1])
+    if late_s <= _MOST_LATENESS * trace_s:
+        return []
+    message = (
+        f"Turns wait for answers, and so are sent {format_duration(late_s)} late on average. "
+        "TTFT leaves that out: the fleet slows its users down, and gets less load than the trace's."
+    )
+    return [Notice("turns_delayed", message)]

@@ -1,21 +1,28 @@
 """The single changes that might cure a deployment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.engines.registry import ENGINES
 from kvtune.errors import InputError
 from kvtune.records.choices import RouterName
+from kvtune.records.latency import Goal
 from kvtune.records.media import Medium
+from kvtune.records.simulation import Service
 from kvtune.sim.deployment import Deployment
 from kvtune.traces.trace import Trace
 from kvtune.units import GIB, parse_size
 
 _DRAM_PER_HBM = 4
 _MORE_REPLICAS = 1.5
+_LEAST_GAIN = 0.05
+_ROUTERS = (RouterName.LLM_D_PRECISE, RouterName.DYNAMO_TUNED, RouterName.SGLANG)
+
+_Edit = tuple[str, list[str], FleetSpec]
 
 
 class Change(NamedTuple):
@@ -24,27 +31,68 @@ class Change(NamedTuple):
     deployment: Deployment
 
 
-def changes_to(fleet: FleetSpec, trace: Trace) -> Iterator[Change]:
-    """Those that only help reuse are left out where the trace can't show any."""
+def changes_to(fleet: FleetSpec, trace: Trace, goals: Sequence[Goal]) -> Iterator[Change]:
     now = fleet.deploy(trace).deployment
-    if trace.origin.has_ids:
-        if now.replicas > 1 and now.router is not RouterName.PREFIX:
-            yield Change("routing", ["--router", "prefix"], replace(now, router=RouterName.PREFIX))
-        if now.admission_limit is None and not now.concurrency:
-            yield Change("admission", ["--admission-limit", "1"], replace(now, admission_limit=1.0))
-        size = _more_dram(now, trace.block_tokens)
-        larger = replace(fleet, sizes={**fleet.sizes, Medium.DRAM: parse_size(size)})
-        with suppress(InputError):  # the engine can't add it under a plan's policies
-            yield Change("dram", ["--dram", size], larger.deploy(trace).deployment)
+    changes = [*_for_reuse(fleet, now, trace), *_of_hardware(fleet, goals)]
+    for name, options, changed in changes:
+        with suppress(InputError):  # the engine can't have it under a plan's policies
+            yield Change(name, options, changed.deploy(trace).deployment)
     if in_fp8 := now.in_fp8():
         options = ["--kv-dtype", "fp8"]
         for name, blocks in in_fp8.plan.capacities_blocks.items():
             if name in fleet.sizes and fleet.sizes[name].unit != "bytes":
                 options += [f"--{name}", f"{blocks * trace.block_tokens}tokens"]
         yield Change("fp8", options, in_fp8)
-    ranks = now.cost.replica.attention_dp
-    servers = math.ceil(_MORE_REPLICAS * now.replicas / ranks)
-    yield Change("replicas", ["--replicas", str(servers)], replace(now, replicas=servers * ranks))
+
+
+def shortfall(service: Service, before: Service) -> float:
+    """How far it is from its goals if `before` missed any, and else its p90 TTFT."""
+    if all(goal.met for goal in before.goals):
+        return service.ttft_p90_s
+    return max(goal.ratio for goal in service.goals)
+
+
+def helps(change: Service, before: Service) -> bool:
+    """By more than a change of routes would by chance, and not by making the slowest slower."""
+    if not all(goal.met for goal in before.goals):
+        if all(goal.met for goal in change.goals):
+            return True
+    elif change.ttft_mean_s > before.ttft_mean_s:
+        return False
+    return shortfall(change, before) < (1 - _LEAST_GAIN) * shortfall(before, before)
+
+
+def _for_reuse(fleet: FleetSpec, now: Deployment, trace: Trace) -> Iterator[_Edit]:
+    if not trace.origin.has_ids:
+        return
+    if now.replicas > 1 and now.router is not RouterName.PREFIX:
+        for router in (r for r in _ROUTERS if r is not now.router):
+            yield "routing", ["--router", router], replace(fleet, router=router)
+    if now.admission_limit is None and not now.concurrency:
+        yield "admission", ["--admission-limit", "1"], replace(fleet, admission_limit=1.0)
+    setting, value = ENGINES[fleet.engine].cache_aware_admission
+    if getattr(now.batching, setting) != value:
+        sorting = replace(fleet, batching={**fleet.batching, setting: value})
+        yield "cache-aware-admission", [f"--{setting.replace('_', '-')}", str(value)], sorting
+    size = _more_dram(now, trace.block_tokens)
+    larger = replace(fleet, sizes={**fleet.sizes, Medium.DRAM: parse_size(size)})
+    yield "dram", ["--dram", size], larger
+
+
+def _of_hardware(fleet: FleetSpec, goals: Sequence[Goal]) -> Iterator[_Edit]:
+    servers, prefill = (
+        math.ceil(_MORE_REPLICAS * n) for n in (fleet.servers, fleet.prefill_servers)
+    )
+    servers = max(servers, prefill + 1)
+    options = ["--replicas", str(servers)] + ["--prefill-replicas", str(prefill)] * bool(prefill)
+    yield "replicas", options, replace(fleet, servers=servers, prefill_servers=prefill)
+    if prefill:
+        splits = [fleet.prefill_servers - 1, fleet.prefill_servers + 1]
+    else:  # a split spares decoding the stalls of prefill
+        splits = [fleet.servers // 2] * any(goal.metric == "tpot" for goal in goals)
+    for count in splits:
+        if count != fleet.prefill_servers and not (fleet.decode_sharding and not count):
+            yield "split", ["--prefill-replicas", str(count)], replace(fleet, prefill_servers=count)
 
 
 def _more_dram(deployment: Deployment, block_tokens: int) -> str:

@@ -1,27 +1,33 @@
 """A finished run in figures."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import asdict
 
 from kvtune.advice.diagnosis import find_backlogs
+from kvtune.advice.latency import goal_results
+from kvtune.records.latency import Goal
+from kvtune.records.prices import HOURS_PER_MONTH
 from kvtune.records.simulation import Backlog, Cause, Levels, MaxLoad, RouterResult, Service
 from kvtune.sim.fleet_run import FleetRun, percentile
 from kvtune.sim.meters import CACHED, PINNED, RUNNING, WAITING
 
-_SECONDS_PER_HOUR = 3600
+_SECONDS_PER_MONTH = 3600 * HOURS_PER_MONTH
 
 
-def service_of(run: FleetRun, backlogs: list[Backlog], gpu_price: float | None) -> Service:
-    trace, deployment = run.trace, run.deployment
+def service_of(
+    run: FleetRun, backlogs: list[Backlog], cost_per_month: float | None, goals: Sequence[Goal]
+) -> Service:
+    trace = run.trace
     input_tokens = int(trace.input_tokens[run.was_served].sum())
     output_tokens = int(trace.output_tokens[run.was_served].sum())
-    gpu_hours = deployment.replicas * deployment.cost.replica.tp * run.duration_s
-    gpu_hours /= _SECONDS_PER_HOUR
 
     def cost_per_million(tokens: int) -> float | None:
-        return gpu_price * gpu_hours * 1e6 / tokens if gpu_price is not None and tokens else None
+        if cost_per_month is None or not tokens:
+            return None
+        return cost_per_month * run.duration_s / _SECONDS_PER_MONTH * 1e6 / tokens
 
     return Service(
         ttft_mean_s=float(run.ttft_s.mean()),
@@ -37,25 +43,38 @@ def service_of(run: FleetRun, backlogs: list[Backlog], gpu_price: float | None) 
         thrashing=any(backlog.cause is not Cause.OVERLOAD for backlog in backlogs),
         cost_per_million_tokens=cost_per_million(input_tokens + output_tokens),
         cost_per_million_output_tokens=cost_per_million(output_tokens),
+        cost_per_month=cost_per_month,
+        goals=goal_results(run, goals),
     )
 
 
-def router_result(run: FleetRun, gpu_price: float | None, max_load: MaxLoad | None) -> RouterResult:
+def router_result(
+    run: FleetRun, cost_per_month: float | None, goals: Sequence[Goal], max_load: MaxLoad | None
+) -> RouterResult:
     rows, counts, page_tokens = run.requests, run.counts, run.trace.block_tokens
-    backlogs = find_backlogs(run)
+    backlogs, deployment, tier_hit_tokens = (
+        find_backlogs(run),
+        run.deployment,
+        run.tier_hit_tokens(),
+    )
     return RouterResult(
-        **asdict(service_of(run, backlogs, gpu_price)),
+        **asdict(service_of(run, backlogs, cost_per_month, goals)),
         router=run.deployment.router,
         served_requests=int(run.was_served.sum()),
         rejected_requests=int((~run.was_served).sum()),
-        held_requests=int((run.entry_s > run.sent_s).sum()),
+        held_requests=int(run.was_held.sum()),
+        late_requests=int(np.count_nonzero(run.late_s)),
         duration_s=run.duration_s,
         steps=counts["steps"],
         preemptions=counts["preemptions"],
         scheduled_tokens=counts["scheduled_tokens"],
         recomputed_tokens=int(rows.recomputed_tokens.sum()),
         hit_tokens=int(rows.hit_tokens.sum()),
-        loaded_tokens=int(run.tier_hit_tokens()[1:].sum()),
+        loaded_tokens=int(tier_hit_tokens[1:].sum()),
+        shared_hit_tokens=int(tier_hit_tokens[-1]) if deployment.plan.has_shared_tier else 0,
+        transfer_mean_s=float(rows.transfer_s[run.was_served].mean())
+        if deployment.decode
+        else None,
         resume_hit_tokens=counts["resume_hit_tokens"],
         mean_waiting_requests=run.mean_level(WAITING),
         peak_waiting_requests=counts["peak_waiting"],
@@ -71,7 +90,7 @@ def router_result(run: FleetRun, gpu_price: float | None, max_load: MaxLoad | No
 def _timeline(run: FleetRun) -> list[Levels]:
     slice_s, page_tokens = float(run.timeline.scale.slice_s), run.trace.block_tokens
     starts_s = slice_s * np.arange(math.ceil(run.duration_s / slice_s))
-    replica_s = np.minimum(slice_s, run.duration_s - starts_s) * run.deployment.replicas
+    replica_s = np.minimum(slice_s, run.duration_s - starts_s) * run.deployment.all_replicas
     means = run.timeline.integrals[: len(starts_s)] / replica_s[:, None]
     return [
         Levels(

@@ -1,20 +1,31 @@
 """`simulate`: each router's run, what would cure the first, and the allocators."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from msgspec.structs import asdict
 
+from kvtune.advice.costs import cost_per_month, unpriced_notices
 from kvtune.advice.diagnosis import find_backlogs, waits_for_loads
 from kvtune.advice.fleet_spec import FleetSpec
-from kvtune.advice.simulate.caveats import link_notice, rejection_notices, short_trace_notices
+from kvtune.advice.latency import gate_of
+from kvtune.advice.simulate.caveats import (
+    lateness_notices,
+    link_notice,
+    rejection_notices,
+    short_trace_notices,
+)
 from kvtune.advice.simulate.max_load import find_max_load
-from kvtune.advice.simulate.remedies import Change, changes_to
+from kvtune.advice.simulate.remedies import Change, changes_to, helps, shortfall
 from kvtune.advice.simulate.results import router_result, service_of
 from kvtune.analysis.caveats import trace_warnings
 from kvtune.errors import InputError
 from kvtune.records.choices import HitRule, RouterName
+from kvtune.records.common import Notice
+from kvtune.records.latency import Goal
+from kvtune.records.prices import Prices
+from kvtune.records.recommendation import Gate
 from kvtune.records.simulation import Remedy, RouterResult, SimulationReport
 from kvtune.sim.allocators import compare_allocators
 from kvtune.sim.deployment import Deployment
@@ -32,15 +43,17 @@ class Study:
 
     other_routers: Sequence[RouterName] = ()
     ttft_target_s: float | None = None
-    gpu_price_per_hour: float | None = None
+    prices: Prices = field(default_factory=Prices)
     max_model_len: int | None = None
+    slo: Sequence[Goal] = ()
+    is_gated: bool = False  # a plan's own goals are only reported
 
 
 def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> SimulationReport:
-    target_s, price = study.ttft_target_s, study.gpu_price_per_hour
+    target_s, slo = study.ttft_target_s, study.slo
     if target_s is not None and not trace.arrival_s[-1]:
         raise InputError("all requests arrive at once, so there is no rate for --ttft-target.")
-    deployment, _, notices = fleet.deploy(trace)
+    deployment, _, notices, _ = fleet.deploy(trace)
     paged = in_pages(trace, deployment.page_tokens, deployment.hybrid)
     pooled = deployment.in_pages(trace.block_tokens)
 
@@ -48,37 +61,48 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
         sweeper.on_planned(1)
         return run_fleet(requests, on, report)
 
-    def result_for(router: RouterName, report: Report) -> tuple[RouterResult, bool]:
+    def cost_of(fleet: Deployment) -> float | None:
+        return cost_per_month(fleet, trace.block_tokens, study.prices)
+
+    def result_for(router: RouterName, report: Report) -> tuple[RouterResult, list[Notice]]:
         done = run(report, trace, replace(deployment, router=router))
         load = None if target_s is None else find_max_load(done, target_s, partial(run, report))
-        return router_result(done, price, load), waits_for_loads(done)
+        result = router_result(done, cost_of(deployment), slo, load)
+        is_link_bound = bool(result.backlogs) and waits_for_loads(done)
+        return result, [link_notice(result)] * is_link_bound + lateness_notices(done)
 
     def remedy_by(change: Change, report: Report) -> Remedy:
         done = run(report, trace, change.deployment)
-        service = service_of(done, find_backlogs(done), price)
+        service = service_of(done, find_backlogs(done), cost_of(change.deployment), slo)
         return Remedy(**asdict(service), remedy=change.name, options=change.options)
 
     runs = list(sweeper.map(result_for, dict.fromkeys([fleet.router, *study.other_routers])))
     results = [result for result, _ in runs]
-    is_ailing = results[0].backlogs or (target_s is not None and results[0].ttft_p90_s > target_s)
-    remedies = list(sweeper.map(remedy_by, changes_to(fleet, trace) if is_ailing else ()))
+    first = results[0]
+    is_ailing = first.backlogs or (target_s is not None and first.ttft_p90_s > target_s)
+    is_ailing = is_ailing or not all(goal.met for goal in first.goals)
+    tried = list(sweeper.map(remedy_by, changes_to(fleet, trace, slo) if is_ailing else ()))
+    tried.sort(key=lambda change: shortfall(change, first))
 
     max_tokens = study.max_model_len or 1 << int(paged.kept_tokens.max() - 1).bit_length()
     settings = trace.origin.settings | deployment.settings() | {"engine": fleet.engine}
     for name, tier in pooled.plan.by_name.items():
         pages = tier.capacity_blocks * deployment.block_tokens // deployment.page_tokens
         settings |= {f"{name}_pages": pages, f"{name}_policy": tier.policy.text}
-    settings |= {
+    pool_tokens = sum(side.replicas * side.pool_tokens for side in pooled.sides)
+    settings["mean_hbm_tokens"] = pool_tokens // pooled.all_replicas
+    settings |= asdict(study.prices) | {
+        "slo": [goal.text for goal in slo],
         "ttft_target_s": target_s,
-        "gpu_price_per_hour": price,
         "max_model_len": max_tokens,
     }
     warnings = trace_warnings(trace, is_scheduled=True) + notices
     if (hybrid := deployment.hybrid) and trace.origin.has_ids:
         warnings += hybrid_notices(hybrid, trace, HitRule.PREFIX)
-    warnings += rejection_notices(results[0], trace, deployment, remedies)
+    warnings += rejection_notices(results[0], trace, deployment, tried)
     warnings += short_trace_notices(results, trace, target_s)
-    warnings += [link_notice(r) for r, is_link_bound in runs if is_link_bound and r.backlogs][:1]
+    warnings += {each.code: each for _, notices in runs[::-1] for each in notices}.values()
+    warnings += unpriced_notices(deployment, study.prices)
     return SimulationReport(
         command="simulate",
         settings=settings,
@@ -86,6 +110,16 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
         trace=trace.summary(),
         model=deployment.cost.replica.summary(),
         results=results,
-        remedies=sorted(remedies, key=lambda remedy: remedy.ttft_p90_s),
+        remedies=[change for change in tried if helps(change, first)],
+        unhelpful_changes=[change for change in tried if not helps(change, first)],
+        gates=_gates(results) if study.is_gated else [],
         allocators=[] if hybrid else compare_allocators(paged, pooled.pool_tokens, max_tokens),
     )
+
+
+def _gates(results: Sequence[RouterResult]) -> list[Gate]:
+    return [
+        gate_of(goal, f"With {result.router} routing", f":{result.router}" * (len(results) > 1))
+        for result in results
+        for goal in result.goals
+    ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from kvtune.advice.sizing.curve import BySize, SizeCurve, reach_blocks, smallest_with
+from kvtune.advice.sizing.curve import BySize, SizeCurve, smallest_with
 from kvtune.advice.sizing.daily import Daily
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
@@ -90,7 +90,9 @@ class Candidate:
     @cached_property
     def _layout(self) -> Plan | str:
         """The policies and placements, asked for at a size that no engine finds too small."""
-        return with_tier(self.engine, self._default, self.tier, 2 * reach_blocks(self._default))
+        return with_tier(
+            self.engine, self._default, self.tier, 2 * self.curve.reach_blocks(self._default)
+        )
 
     @cached_property
     def _is_slow(self) -> bool:

@@ -65,6 +65,12 @@ class SizeCurve:
         curve.at_each(np.ceil(sizes).astype(np.int64).tolist())
         return curve
 
+    def reach_blocks(self, plan: Plan) -> int:
+        for level, tier in enumerate(plan.tiers):
+            held_blocks = int(tier.capacity_blocks * tier.policy.info.held_share)
+            plan = plan.changed(level, capacity_blocks=held_blocks)
+        return plan.per_replica(self.replicas).joint_capacity_blocks
+
     def hit_ratio(self, reach: int) -> float:
         return self._point(reach).token_hit_ratio
 
@@ -72,7 +78,7 @@ class SizeCurve:
         cost, block_tokens = self.cost, self.accounting.trace.block_tokens
         load_s, hit_tokens, reach = 0.0, 0, 0
         for level, name in enumerate(plan.names):
-            reach = reach_blocks(plan.down_to(level))
+            reach = self.reach_blocks(plan.down_to(level))
             tokens_above, hit_tokens = hit_tokens, round(self._hit_blocks(reach) * block_tokens)
             load_s += counts_loads * cost.load_time_s(
                 name, round((hit_tokens - tokens_above) * self._page_weight)
@@ -102,16 +108,17 @@ class SizeCurve:
 
     def sizes_blocks(self, plan: Plan, level: int) -> list[int]:
         """Rising capacities for a tier, from one that adds something to one that hits all."""
-        above = reach_blocks(plan.down_to(level - 1))
+        above = self.reach_blocks(plan.down_to(level - 1))
         reaches = [*(reach for reach in self._grid_blocks if reach > above), above + 1]
         return sorted({self.capacity_for_reach(plan, level, reach) for reach in reaches})
 
     def capacity_for_reach(self, plan: Plan, level: int, reach: int) -> int:
         tier = plan.tiers[level]
         if tier.placement is Placement.EXCLUSIVE:
-            reach -= reach_blocks(plan.down_to(level - 1))
+            reach -= self.reach_blocks(plan.down_to(level - 1))
         page_blocks = self.trials.base.block_tokens // self.accounting.trace.block_tokens
         least = self.least_pool_blocks if level == 0 else min(self.least_pool_blocks, page_blocks)
+        reach *= self.replicas if tier.is_shared else 1
         return max(math.ceil(reach / tier.policy.info.held_share), least, 1)
 
     def points(self, plan: Plan) -> list[CacheResult]:
@@ -122,7 +129,7 @@ class SizeCurve:
     def lru_equivalent_bytes(self, plan: Plan, replayed: PlanResult) -> int | None:
         """The one LRU cache a replica that would save as much compute as a replay of `plan`."""
         saved_flops = replayed.compute_saved_ratio * self.accounting.prompt_cost.sum()
-        pooled_blocks = plan.joint_capacity_blocks * self.replicas
+        pooled_blocks = plan.pooled(self.replicas).joint_capacity_blocks
         blocks = lru_blocks_for(self._lru, self._lru.saved_cost, saved_flops, pooled_blocks)
         return None if blocks is None else self.accounting.bytes_in(blocks / self.replicas)
 
@@ -137,7 +144,7 @@ class SizeCurve:
             token_hit_ratio=result.token_hit_ratio,
             prefill_time_s=result.prefill_time_s,
             ttft_p90_s=result.ttft_p90_s,
-            trace_limited=reach_blocks(plan.down_to(level)) > self._early_blocks,
+            trace_limited=self.reach_blocks(plan.down_to(level)) > self._early_blocks,
         )
 
     def _point(self, reach: int) -> CacheResult:
@@ -157,10 +164,3 @@ def smallest_with(share: float, saving_s: BySize, sizes_blocks: list[int]) -> in
     first = next(i for i, blocks in enumerate(sizes_blocks) if saving_s(blocks) >= wanted_s)
     between = range(sizes_blocks[max(first - 1, 0)], sizes_blocks[first] + 1)
     return between[bisect_left(between, wanted_s, key=saving_s)]
-
-
-def reach_blocks(plan: Plan) -> int:
-    for level, tier in enumerate(plan.tiers):
-        held_blocks = int(tier.capacity_blocks * tier.policy.info.held_share)
-        plan = plan.changed(level, capacity_blocks=held_blocks)
-    return plan.joint_capacity_blocks

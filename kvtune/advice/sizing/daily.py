@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from kvtune.models.cost import CostModel
 from kvtune.records.media import Medium
+from kvtune.records.prices import HOURS_PER_MONTH
 from kvtune.records.recommendation import PlanResult
 from kvtune.records.sizing import SizingGoals, SsdWear, Worth
-from kvtune.sim.deployment import Deployment
-from kvtune.units import GIB, SECONDS_PER_DAY
+from kvtune.units import SECONDS_PER_DAY
 
 HOURS_PER_DAY = 24
-DAYS_PER_MONTH = 730 / HOURS_PER_DAY  # the month of cloud price lists
+
+
+def per_day(per_month: float | None) -> float | None:
+    return None if per_month is None else per_month * HOURS_PER_DAY / HOURS_PER_MONTH
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Daily:
     ) -> Worth | None:
         if (saved := self.money_saved(before_s, after_s)) is None:
             return None
-        rent = _rent_per_day(tier, capacity_bytes, self.goals)
+        rent = per_day(self.goals.rent_per_month(tier, capacity_bytes))
         return Worth(saved, rent, None if rent is None else saved - rent)
 
     def ssd_wear(self, result: PlanResult) -> SsdWear | None:
@@ -46,17 +49,3 @@ class Daily:
                 written_bytes, written_bytes / ssd.capacity_bytes, written_bytes / writable_bytes
             )
         return None
-
-
-def cost_per_day(deployment: Deployment, result: PlanResult, goals: SizingGoals) -> float | None:
-    """Of the whole fleet: its GPUs, and the tiers that have a price."""
-    if goals.gpu_price_per_hour is None:
-        return None
-    gpus = goals.gpu_price_per_hour * HOURS_PER_DAY * deployment.cost.replica.tp
-    rents = (_rent_per_day(tier.tier, tier.capacity_bytes, goals) or 0 for tier in result.tiers)
-    return deployment.replicas * (gpus + sum(rents))
-
-
-def _rent_per_day(tier: str, capacity_bytes: int, goals: SizingGoals) -> float | None:
-    price: float | None = getattr(goals, f"{tier}_price_per_gib_month", None)
-    return None if price is None else price * capacity_bytes / GIB / DAYS_PER_MONTH

@@ -11,7 +11,7 @@ from kvtune.advice.sizing.target import size_for_target
 from kvtune.analysis.accounting import share
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
-from kvtune.records.media import Medium
+from kvtune.records.media import OWN_MEDIA
 from kvtune.records.recommendation import PlanResult
 from kvtune.records.sizing import (
     KNEE_SHARE,
@@ -36,7 +36,7 @@ def size_up(curve: SizeCurve, engine: Engine, plan: Plan, goals: SizingGoals) ->
     ]
     candidates = [
         Candidate(curve, engine, tier.value, daily, goals.min_gain)
-        for tier in Medium
+        for tier in OWN_MEDIA
         if tier not in default.names
     ]
     in_fp8 = replace(trials.base, plan=plan).in_fp8()
@@ -91,6 +91,8 @@ def _savings(curve: SizeCurve, daily: Daily, plan: Plan, upper_parts: list[Plan]
     gpu_s, default_s = (trials[each].result.gpu_time_s for each in (plan, trials.base.plan))
     parts_s = [trials[part].result.gpu_time_s for part in upper_parts]
     lower = zip(trials[plan].result.tiers[1:], parts_s, parts_s[1:], strict=False)
+    each = replace(trials.base, plan=plan.per_replica(curve.replicas))
+    own_bytes = each.tier_bytes(curve.accounting.trace.block_tokens)
     return Savings(
         gpu_hours_per_day_vs_default=daily.gpu_hours_saved(default_s, gpu_s),
         gpu_hours_per_day_vs_no_cache=daily.gpu_hours_saved(curve.uncached_s, gpu_s),
@@ -99,7 +101,7 @@ def _savings(curve: SizeCurve, daily: Daily, plan: Plan, upper_parts: list[Plan]
         tiers=[
             TierWorth(tier=tier.tier, **asdict(worth))
             for tier, before_s, after_s in lower
-            if (worth := daily.worth(tier.tier, tier.capacity_bytes, before_s, after_s))
+            if (worth := daily.worth(tier.tier, own_bytes[tier.tier], before_s, after_s))
         ],
         busy_replicas=gpu_s / daily.duration_s,
     )

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 
 from kvtune.advice.sizing.additions import with_tier
-from kvtune.advice.sizing.curve import SizeCurve, reach_blocks
+from kvtune.advice.sizing.curve import SizeCurve
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
 from kvtune.records.media import Medium
@@ -43,8 +43,8 @@ def _with_reach(curve: SizeCurve, engine: Engine, reach: int) -> Plan:
     """Shrink the first tier that is large enough, or else grow the last."""
     default = curve.trials.base.plan
     upper_parts = map(default.down_to, range(len(default.tiers)))
-    plan = next((part for part in upper_parts if reach_blocks(part) >= reach), default)
-    if len(plan.tiers) == 1 and reach_blocks(plan) < reach:
+    plan = next((part for part in upper_parts if curve.reach_blocks(part) >= reach), default)
+    if len(plan.tiers) == 1 and curve.reach_blocks(plan) < reach:
         # HBM comes with the GPU, so what can be bought is DRAM.
         with_dram = with_tier(engine, plan, Medium.DRAM, 2 * reach)
         if not isinstance(with_dram, str) and curve.trials.can_run(with_dram):

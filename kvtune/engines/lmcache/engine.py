@@ -5,6 +5,8 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
+from kvtune.engines.engine import Role
+from kvtune.engines.mooncake import store as mooncake
 from kvtune.engines.vllm import engine as vllm
 from kvtune.engines.vllm.hybrid import knob_args
 from kvtune.models.memory import MemoryRules
@@ -16,7 +18,7 @@ from kvtune.units import format_bytes
 
 VERSION = f"{vllm.VERSION} with LMCache 0.5.7.post1"
 
-_LRU = "lmcache-lru"
+_LRU, _MOONCAKE = "lmcache-lru", "lmcache-mooncake"
 _CHOICES = (_LRU, f"{_LRU}:watermark=0.9:eviction_ratio=0.1")
 _DRAM_FLAGS = {"watermark": "--eviction-trigger-watermark", "eviction_ratio": "--eviction-ratio"}
 _SSD_KEYS = {"watermark": "trigger_watermark", "eviction_ratio": "eviction_ratio"}
@@ -40,27 +42,30 @@ class Lmcache(vllm.Vllm):
         model, has_connector = self.replica.model, len(capacities_blocks) > 1
         is_whole = has_connector and model.is_hybrid and not model.recurrent
         hbm = vllm.HBM_POLICY + ":hybrid_manager=False" * is_whole
-        return tiers.plan_of(
-            capacities_blocks, {Medium.HBM: hbm, Medium.DRAM: _LRU, Medium.SSD: _LRU}
-        )
+        policies = {Medium.HBM: hbm, Medium.DRAM: _LRU, Medium.SSD: _LRU, Medium.SHARED: _MOONCAKE}
+        return tiers.plan_of(capacities_blocks, policies)
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
         if level == 0:
             return vllm.tuned_pools(self, plan)
-        return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in _CHOICES))
+        choices = mooncake.choices(_MOONCAKE) if plan.tiers[level].is_shared else _CHOICES
+        return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: [vllm.HBM_POLICY], Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
+        allowed[Medium.SHARED] = [_MOONCAKE]
         refusal = vllm.expert_refusal(self.replica) or tiers.policy_refusal(VERSION, plan, allowed)
-        refusal = refusal or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
+        refusal = refusal or tiers.placement_refusal(VERSION, plan, plan.names[1:])
         return refusal or self._hybrid_refusal(plan)
 
-    def launch(self, plan: Plan) -> Launch:
+    def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch:
         args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
         args += knob_args(dict(plan.tiers[0].policy.knobs))
         if len(plan.tiers) == 1:
             notes.append("HBM alone needs no LMCache server.")
-            return Launch(VERSION, args, {}, [], notes, vllm.PROGRAM)
+            return Launch(
+                VERSION, args + vllm.connector_args([], role), {}, [], notes, vllm.PROGRAM
+            )
         by_name = plan.by_name
         server = ["lmcache", "server", "--eviction-policy", "LRU"]
         notes.append("Start the server first. Its sizes are in GiB, for all ranks together.")
@@ -68,19 +73,31 @@ class Lmcache(vllm.Vllm):
             server += self._dram_args(by_name[Medium.DRAM])
         else:
             server += ["--l1-size-gb", _STAGING_GIB, "--l2-store-policy", "skip_l1"]
-            notes.append(f"The {_STAGING_GIB} GiB of DRAM only stage what moves to and from disk.")
+            notes.append(
+                f"The {_STAGING_GIB} GiB of DRAM only stage what moves to and from the lower tiers."
+            )
         if Medium.SSD in by_name:
             server += flags.json_flag("--l2-adapter", self._adapter(by_name[Medium.SSD]))
             notes.append(flags.SSD_PATH_NOTE)
-        args += vllm.connector_args("LMCacheMPConnector", {})
-        return Launch(VERSION, args, {}, server, notes, vllm.PROGRAM)
+        master = []
+        if store := by_name.get(Medium.SHARED):
+            adapter = {"type": "mooncake_store", "master_server_addr": mooncake.MASTER_ADDRESS}
+            server += flags.json_flag("--l2-adapter", adapter)
+            master = mooncake.master_command(store)
+            notes.append(mooncake.size_note(self, store))
+        args += vllm.connector_args([vllm.connector("LMCacheMPConnector")], role)
+        return Launch(VERSION, args, {}, server, notes, vllm.PROGRAM, master)
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         lower = plan.names[1:]
         by_name = plan.by_name
         return [
             *tiers.single_copy_notices(self, "LMCache", lower),
-            *(self._watermark_notice(name, by_name[name]) for name in lower),
+            *(
+                self._watermark_notice(name, by_name[name])
+                for name in lower
+                if name != Medium.SHARED
+            ),
         ]
 
     def _hybrid_refusal(self, plan: Plan) -> str | None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
-from kvtune.engines.engine import Batching, Engine
+from kvtune.engines.engine import Batching, Engine, Role
+from kvtune.engines.mooncake import store as mooncake
 from kvtune.engines.sglang.batching import default_batching
 from kvtune.engines.sglang.hybrid import knob_args, knob_choices
 from kvtune.engines.sglang.memory import default_memory_share
@@ -14,7 +15,7 @@ from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.policies.spec import PolicySpec
-from kvtune.records.choices import Placement
+from kvtune.records.choices import Placement, SchedulePolicy
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
@@ -32,10 +33,17 @@ _CHOICES = (
     *(f"{_TLRU}:threshold={tokens}:next_prompt_estimate=256" for tokens in (2048, 8192)),
 )
 _THROUGH, _SELECTIVE, _BACK = "write_through", "write_through_selective", "write_back"
+_STORAGE = (Medium.SSD, Medium.SHARED)
+_ROLE_ARGS = {
+    Role.BOTH: [],
+    Role.PREFILL: ["--disaggregation-mode", "prefill"],
+    Role.DECODE: ["--disaggregation-mode", "decode", "--disaggregation-decode-enable-radix-cache"],
+}
 
 
 class Sglang(Engine):
     title = VERSION
+    cache_aware_admission = "schedule_policy", SchedulePolicy.LPM
 
     @classmethod
     def default_batching(cls, gpu: Gpu) -> Batching:
@@ -44,16 +52,16 @@ class Sglang(Engine):
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
         """Each rank has its own host pool, but only the first writes a latent KV to storage."""
-        return MemoryRules(default_memory_share(replica), False, frozenset([Medium.SSD]))
+        return MemoryRules(default_memory_share(replica), False, frozenset(_STORAGE))
 
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
-        return tiers.plan_of(
-            capacities_blocks, {Medium.HBM: _LRU, Medium.DRAM: _LRU, Medium.SSD: _FILE}
-        )
+        policies = {Medium.HBM: _LRU, Medium.DRAM: _LRU, Medium.SSD: _FILE}
+        return tiers.plan_of(capacities_blocks, {**policies, Medium.SHARED: mooncake.POLICY})
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
-        if plan.names[level] == Medium.SSD:
-            return []
+        if plan.names[level] in _STORAGE:
+            choices = mooncake.choices() if plan.tiers[level].is_shared else ()
+            return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
         policy, write = _without_knobs(plan.tiers[0].policy), _write_policy(plan)
         settings = [
             (choice, _THROUGH if write == _BACK and choice in _COUNT_HITS else write)
@@ -69,18 +77,25 @@ class Sglang(Engine):
 
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: _TREE_POLICIES, Medium.DRAM: _TREE_POLICIES, Medium.SSD: [_FILE]}
-        if Medium.SSD in plan.names and Medium.DRAM not in plan.names:
-            return f"{VERSION} reaches an SSD only through DRAM. Add --dram, or leave out --ssd."
+        allowed[Medium.SHARED] = [mooncake.POLICY]
+        storage = [name for name in plan.names if name in _STORAGE]
+        if storage and Medium.DRAM not in plan.names:
+            return (
+                f"{VERSION} reaches storage only through DRAM. Add --dram, or leave out "
+                f"--{storage[0]}."
+            )
+        if len(storage) > 1:
+            return f"{VERSION} has one storage back end. Leave out --ssd or --shared."
         return (
             tiers.policy_refusal(VERSION, plan, allowed)
-            or tiers.placement_refusal(VERSION, plan, [Medium.SSD])
+            or tiers.placement_refusal(VERSION, plan, _STORAGE)
             or _tree_refusal(plan)
             or self._size_refusal(plan)
         )
 
-    def launch(self, plan: Plan) -> Launch:
+    def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch:
         by_name, environment = plan.by_name, {}
-        args = _replica_args(self.replica)
+        args = _replica_args(self.replica) + _ROLE_ARGS[role]
         args += _policy_args(plan.tiers[0].policy)
         args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid) if self.hybrid else []
         notes = flags.replica_notes(self.replica)
@@ -102,7 +117,17 @@ class Sglang(Engine):
                 "max_size is in decimal GB for each rank that writes files.",
                 flags.SSD_PATH_NOTE,
             ]
-        return Launch(VERSION, args, environment, [], notes, _PROGRAM)
+        master = []
+        if store := by_name.get(Medium.SHARED):
+            config = {"master_server_address": mooncake.MASTER_ADDRESS}
+            args += ["--hicache-storage-backend", "mooncake"]
+            args += flags.json_flag("--hicache-storage-backend-extra-config", config)
+            master = mooncake.master_command(store)
+            notes.append(mooncake.size_note(self, store))
+        return Launch(VERSION, args, environment, [], notes, _PROGRAM, master)
+
+    def kv_event_args(self) -> list[str]:
+        return flags.json_flag("--kv-events-config", {"publisher": "zmq"})
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         return tiers.single_copy_notices(self, "SGLang", plan.names[1:])
@@ -112,7 +137,7 @@ class Sglang(Engine):
 
     def _size_refusal(self, plan: Plan) -> str | None:
         for name, tier in zip(plan.names[1:], plan.tiers[1:], strict=True):
-            if not self._rank_gb(tier):
+            if not (tier.is_shared or self._rank_gb(tier)):
                 return (
                     f"{VERSION} sizes {name.upper()} in whole GB for each rank, and this one "
                     f"rounds down to 0. Give --{name} at least {self.replica.tp + 1}GB."

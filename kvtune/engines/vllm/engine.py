@@ -5,7 +5,8 @@ from typing import Any
 
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
-from kvtune.engines.engine import Batching, Engine
+from kvtune.engines.engine import Batching, Engine, Role
+from kvtune.engines.mooncake import store as mooncake
 from kvtune.engines.vllm.batching import default_batching
 from kvtune.engines.vllm.hybrid import knob_args, knob_choices
 from kvtune.engines.vllm.layout import slot_layout
@@ -35,6 +36,11 @@ _POLICY_KEYS = {
 }
 _DRAM_CHOICES = (_LRU, f"{_LRU}:store_threshold=2", _ARC, f"{_ARC}:store_threshold=2", _PLUGIN)
 _CONNECTOR_PARAMETERS = ("store_threshold", "max_tracker_size")
+_FOLDERS: dict[str, tuple[str, str]] = {
+    Medium.SSD: (flags.SSD_PATH, flags.SSD_PATH_NOTE),
+    Medium.SHARED: (flags.SHARED_PATH, flags.SHARED_PATH_NOTE),
+}
+_TRANSFER_ROLES = {Role.PREFILL: "kv_producer", Role.DECODE: "kv_consumer"}
 
 
 class Vllm(Engine):
@@ -55,60 +61,82 @@ class Vllm(Engine):
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
         """Ranks share a latent through shared memory, which ROCm uses only above an SSD."""
-        is_shared = Medium.DRAM in tiers and (Medium.SSD in tiers or not replica.gpu.is_amd)
-        single = (Medium.DRAM, Medium.SSD) if is_shared and replica.dcp == 1 else ()
+        has_files = bool(_FOLDERS.keys() & tiers)
+        is_shared = Medium.DRAM in tiers and (has_files or not replica.gpu.is_amd)
+        single = (Medium.DRAM, *_FOLDERS) if is_shared and replica.dcp == 1 else ()
         return MemoryRules(_MEMORY_SHARE, single_copy_tiers=frozenset(single))
 
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
-        return tiers.plan_of(
-            capacities_blocks, {Medium.HBM: HBM_POLICY, Medium.DRAM: _LRU, Medium.SSD: _LRU}
-        )
+        policies = {Medium.HBM: HBM_POLICY, Medium.DRAM: _LRU, Medium.SSD: _LRU}
+        shared = {Medium.SHARED: _shared_policy(capacities_blocks)}
+        return tiers.plan_of(capacities_blocks, {**policies, **shared})
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
         if level == 0:
             return tuned_pools(self, plan)
         choices = list(_DRAM_CHOICES) if plan.names[level] == Medium.DRAM else []
+        choices += mooncake.choices() if plan.tiers[level].is_shared else ()
         # The plug-in takes a resume point for a prefix of the next, so it wouldn't do as simulated.
         choices = [choice for choice in choices if not (self.hybrid and choice == _PLUGIN)]
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
         allowed = {Medium.HBM: [HBM_POLICY], Medium.DRAM: list(_POLICY_KEYS), Medium.SSD: [_LRU]}
+        allowed[Medium.SHARED] = [_shared_policy(plan.names)]
+        if plan.names[1:] == (Medium.SSD, Medium.SHARED):
+            return f"{VERSION} has two tiers of files only below DRAM. Add --dram."
         return (
             expert_refusal(self.replica)
             or tiers.policy_refusal(VERSION, plan, allowed)
-            or tiers.placement_refusal(VERSION, plan, (Medium.DRAM, Medium.SSD))
+            or tiers.placement_refusal(VERSION, plan, plan.names[1:])
             or _parameter_refusal(plan)
         )
 
-    def launch(self, plan: Plan) -> Launch:
-        dram, has_ssd = plan.by_name.get(Medium.DRAM), Medium.SSD in plan.names
-        args, notes = replica_args(self.replica), flags.replica_notes(self.replica)
-        args += knob_args(dict(plan.tiers[0].policy.knobs))
-        environment = {}
-        if dram:
-            size_bytes = tiers.pooled_bytes(self, dram, Medium.DRAM)
-            args += ["--kv-offloading-size", flags.gib_text(size_bytes)]
-            ranks = "each attention rank" if self.replica.attention_dp > 1 else "all ranks together"
-            notes.append(f"--kv-offloading-size is in GiB, for {ranks}.")
-        if dram and dram.policy.info.name == _PLUGIN:
-            environment = environment_for(self.replica.model)
-            notes.append("Install kvtune beside vLLM, which imports the policy from it.")
-        keys = self._dram_keys(dram) if dram else {}
-        keys |= _ssd_keys(below_dram=bool(dram)) if has_ssd else {}
-        if keys:
-            args += connector_args("OffloadingConnector", keys)
-        if has_ssd:
-            notes.append(flags.SSD_PATH_NOTE)
-        return Launch(VERSION, args, environment, [], notes, PROGRAM)
+    def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch:
+        launch = Launch(VERSION, [], {}, [], flags.replica_notes(self.replica), PROGRAM)
+        launch.args += replica_args(self.replica) + knob_args(dict(plan.tiers[0].policy.knobs))
+        connectors = []
+        if _has_mooncake(plan):
+            launch.environment["MOONCAKE_CONFIG_PATH"] = "/path/to/mooncake.json"
+            launch.shared_store = mooncake.master_command(plan.tiers[-1])
+            launch.notes.append(mooncake.size_note(self, plan.tiers[-1]))
+            connectors.append(connector("MooncakeStoreConnector"))
+        elif keys := self._offloading_keys(plan, role, launch):
+            connectors.append(connector("OffloadingConnector", keys))
+        launch.args += connector_args(connectors, role)
+        return launch
+
+    def kv_event_args(self) -> list[str]:
+        return flags.json_flag("--kv-events-config", {"enable_kv_cache_events": True})
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         notices: list[Notice] = []
         if Medium.DRAM in plan.names:
             notices += tiers.single_copy_notices(self, "vLLM", plan.names[1:])
-        if ssd := plan.by_name.get(Medium.SSD):
-            notices.append(self._unbounded_notice(ssd, written_bytes_per_s[Medium.SSD]))
+        for name in _folder_tiers(plan):
+            notices.append(self._unbounded_notice(name, plan, written_bytes_per_s[name]))
         return notices
+
+    def _offloading_keys(self, plan: Plan, role: Role, launch: Launch) -> dict[str, Any]:
+        """It adds to `launch` all that doesn't go into the connector's configuration."""
+        dram, folders = plan.by_name.get(Medium.DRAM), [_FOLDERS[n] for n in _folder_tiers(plan)]
+        launch.notes += [note for _, note in folders]
+        if not dram:
+            return {"spec_name": "FSOffloadingSpec", "root_dir": folders[0][0]} if folders else {}
+        keys, size_bytes = self._dram_keys(dram), tiers.pooled_bytes(self, dram, Medium.DRAM)
+        if role is Role.BOTH:
+            launch.args += ["--kv-offloading-size", flags.gib_text(size_bytes)]
+            ranks = "each attention rank" if self.replica.attention_dp > 1 else "all ranks together"
+            launch.notes.append(f"--kv-offloading-size is in GiB, for {ranks}.")
+        else:  # that flag would replace the connector that sends KV on
+            keys["cpu_bytes_to_use"] = size_bytes
+        if dram.policy.info.name == _PLUGIN:
+            launch.environment |= environment_for(self.replica.model)
+            launch.notes.append("Install kvtune beside vLLM, which imports the policy from it.")
+        if folders:
+            below = [{"type": "fs", "root_dir": path} for path, _ in folders]
+            keys |= {"spec_name": "TieringOffloadingSpec", "secondary_tiers": below}
+        return keys
 
     def _dram_keys(self, dram: TierSpec) -> dict[str, Any]:
         keys: dict[str, Any] = _POLICY_KEYS[dram.policy.info.name] | dict(dram.policy.arguments)
@@ -119,13 +147,13 @@ class Vllm(Engine):
             keys["max_tracker_size"] = entries * chunks_per_block
         return keys
 
-    def _unbounded_notice(self, ssd: TierSpec, written_bytes_per_s: float) -> Notice:
-        size_bytes = tiers.pooled_bytes(self, ssd, Medium.SSD)
+    def _unbounded_notice(self, name: str, plan: Plan, written_bytes_per_s: float) -> Notice:
+        size_bytes = tiers.pooled_bytes(self, plan.by_name[name], name)
         pace = "will fill up"
         if written_bytes_per_s > 0:
             pace = f"fills in about {format_duration(size_bytes / written_bytes_per_s)}"
         return Notice(
-            "ssd_unbounded",
+            f"{name}_unbounded",
             f"{VERSION} deletes nothing from disk, and {format_bytes(size_bytes)} {pace}. It is "
             "simulated as LRU: clean the folder yourself, or use --engine lmcache.",
         )
@@ -158,24 +186,40 @@ def expert_refusal(replica: Replica) -> str | None:
     return f"{VERSION} spreads experts over all of a server's GPUs or none. Use --ep {gpus} or 1."
 
 
-def connector_args(connector: str, keys: Mapping[str, Any]) -> list[str]:
-    config = {"kv_connector": connector, "kv_role": "kv_both"}
+def connector(
+    name: str, keys: Mapping[str, Any] | None = None, kv_role: str = "kv_both"
+) -> dict[str, Any]:
     extra = {"kv_connector_extra_config": keys} if keys else {}
-    return flags.json_flag("--kv-transfer-config", config | extra)
+    return {"kv_connector": name, "kv_role": kv_role} | extra
+
+
+def connector_args(connectors: list[dict[str, Any]], role: Role) -> list[str]:
+    """`connectors` are those of the lower tiers."""
+    if role is not Role.BOTH:
+        connectors = [connector("NixlConnector", kv_role=_TRANSFER_ROLES[role]), *connectors]
+    if len(connectors) > 1:
+        connectors = [connector("MultiConnector", {"connectors": connectors})]
+    return flags.json_flag("--kv-transfer-config", connectors[0]) if connectors else []
+
+
+def _shared_policy(tier_names: Collection[str]) -> str:
+    """Of two connectors, only the first with any hit serves. So below DRAM the store is files."""
+    return _LRU if Medium.DRAM in tier_names else mooncake.POLICY
+
+
+def _has_mooncake(plan: Plan) -> bool:
+    return plan.has_shared_tier and Medium.DRAM not in plan.names
+
+
+def _folder_tiers(plan: Plan) -> list[str]:
+    return [] if _has_mooncake(plan) else [name for name in plan.names if name in _FOLDERS]
 
 
 def _parameter_refusal(plan: Plan) -> str | None:
-    for tier in plan.tiers:
+    for tier in plan.tiers[:-1] if _has_mooncake(plan) else plan.tiers:
         arguments = dict(tier.policy.arguments)
-        if Medium.SSD in plan.names and arguments.get("store_threshold", 0) > 1:
-            return f"{VERSION} rejects store_threshold where there is an SSD tier."
+        if _folder_tiers(plan) and arguments.get("store_threshold", 0) > 1:
+            return f"{VERSION} rejects store_threshold where there is an SSD or a shared tier."
         if unknown := [key for key in arguments if key not in _CONNECTOR_PARAMETERS]:
             return f"{VERSION} has no setting for {unknown[0]} in {tier.policy.text}."
     return None
-
-
-def _ssd_keys(below_dram: bool) -> dict[str, Any]:
-    if below_dram:
-        tier = {"type": "fs", "root_dir": flags.SSD_PATH}
-        return {"spec_name": "TieringOffloadingSpec", "secondary_tiers": [tier]}
-    return {"spec_name": "FSOffloadingSpec", "root_dir": flags.SSD_PATH}

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from kvtune.records.common import CacheResult, TraceDocument, TraceSummary
+from kvtune.records.recommendation import Gate
 from kvtune.reports.page import MOST_COLUMNS, Command
 from kvtune.units import format_bytes, format_count, format_duration
 
@@ -60,7 +61,19 @@ def trace_sentence(document: TraceDocument) -> str:
 
 def fleet_of(document: TraceDocument) -> str:
     settings = document.settings
-    return f"{counted(settings['replicas'], 'replica')} of {settings['tp']} x {settings['gpu']}"
+    each, prefill = f"{settings['tp']} x {settings['gpu']}", settings.get("prefill_replicas")
+    if not prefill:
+        return f"{counted(settings['replicas'], 'replica')} of {each}"
+    decode = counted(settings["replicas"] - prefill, "decode replica")
+    if settings["decode_tp"] == settings["tp"]:
+        return f"{prefill:,} prefill and {decode} of {each}"
+    return (
+        f"{counted(prefill, 'prefill replica')} of {each} and {decode} of {settings['decode_tp']}"
+    )
+
+
+def gate_lines(gates: Sequence[Gate]) -> list[str]:
+    return [f"{'Passed' if gate.passed else 'FAILED'}: {gate.message}" for gate in gates]
 
 
 def command(argv: Sequence[str]) -> Command:

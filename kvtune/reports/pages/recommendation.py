@@ -4,9 +4,10 @@ import math
 
 from kvtune.records.choices import Objective, Placement
 from kvtune.records.media import Medium
-from kvtune.records.recommendation import Gain, Launch, Recommendation, TierResult
+from kvtune.records.recommendation import Gain, Recommendation, TierResult
 from kvtune.reports.page import Bullets, Page, Part, Section, Table
-from kvtune.reports.pages.phrases import command, fleet_of, percent, subject_of, trace_sentence
+from kvtune.reports.pages.launches import launch_details, launch_parts
+from kvtune.reports.pages.phrases import fleet_of, gate_lines, percent, subject_of, trace_sentence
 from kvtune.reports.pages.sizing import addition_verdict, net_worth, sizing_sections, target_line
 from kvtune.units import format_bytes, format_duration
 
@@ -27,13 +28,12 @@ _IN_VERDICTS = (
 def recommendation_page(advice: Recommendation) -> Page:
     launch, target = advice.launch, advice.sizing.target
     sections = [Section("", [_comparison(advice)]), Section("", [_verdicts(advice)])]
-    checks = [f"{'Passed' if gate.passed else 'FAILED'}: {gate.message}" for gate in advice.gates]
-    if checks := checks + ([target_line(target)] if target else []):
+    if checks := gate_lines(advice.gates) + ([target_line(target)] if target else []):
         sections.append(Section("", [Bullets(checks)]))
     details = [Section("Tiers, per replica", [_tiers(advice), *_load(advice)])]
-    if launch:
-        sections.append(Section("", _flags(launch)))
-        details.append(Section(f"Flags for {launch.engine}", [_flag_notes(launch)]))
+    if commands := launch_parts(advice):
+        sections.append(Section("", commands))
+    details += launch_details(advice)
     if advice.recommended != advice.default:
         details.append(Section("Gain over the default", _gains(advice)))
     details += [Section(f"Why, in {t.tier.upper()}", [Bullets(t.reasons)]) for t in advice.tiers]
@@ -124,17 +124,6 @@ def _verdicts(advice: Recommendation) -> Table:
     for addition in advice.sizing.additions:
         rows[addition.tier] = ("none", "", addition_verdict(addition, advice.sizing.goals))
     return Table((), [(name.upper(), *rows[name]) for name in Medium if name in rows])
-
-
-def _flags(launch: Launch) -> list[Part]:
-    parts: list[Part] = [command(launch.sidecar)] if launch.sidecar else []
-    parts += [command(["export", f"{name}={value}"]) for name, value in launch.environment.items()]
-    return [*parts, command([*launch.program, *launch.args])]
-
-
-def _flag_notes(launch: Launch) -> Bullets:
-    hbm = "No flag sets the HBM pool: the engine takes what is free. Check that it logs this size."
-    return Bullets([*launch.notes, hbm])
 
 
 def _tiers(advice: Recommendation) -> Table:

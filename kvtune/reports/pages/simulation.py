@@ -1,6 +1,8 @@
 """The report of `simulate`."""
 
-from kvtune.records.media import Medium
+import math
+
+from kvtune.records.latency import GoalResult
 from kvtune.records.simulation import (
     AllocatorResult,
     Backlog,
@@ -11,7 +13,7 @@ from kvtune.records.simulation import (
     SimulationReport,
 )
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
-from kvtune.reports.pages.phrases import fleet_of, percent, subject_of, trace_sentence
+from kvtune.reports.pages.phrases import fleet_of, gate_lines, percent, subject_of, trace_sentence
 from kvtune.units import format_count, format_duration, three_digits
 
 _CAUSES = {
@@ -27,42 +29,62 @@ _MOST_BACKLOGS = 3
 
 def simulation_page(report: SimulationReport) -> Page:
     first = report.results[0]
-    helpful = [remedy for remedy in report.remedies if remedy.ttft_p90_s < first.ttft_p90_s]
     sections = [
         Section("", [_service_table(report)]),
-        Section("Remedies, one at a time", _remedy_parts(helpful)),
+        Section("Remedies, one at a time", _remedy_parts(report.remedies)),
         Section("", _max_load_parts(report)),
+        Section("", [Bullets(gate_lines(report.gates))] if report.gates else []),
     ]
     details = [
         Section("Decoding and queues", [_pressure_table(report)]),
         Section("Standing queues", _backlog_parts(report)),
-        Section("Changes that don't help", _remedy_parts(report.remedies[len(helpful) :])),
+        Section("Changes that don't help", _remedy_parts(report.unhelpful_changes)),
         Section(f"HBM pinned by running requests{_under(first, report)}", [_pinned_chart(report)]),
         Section("Allocators, on one saturated replica", _allocator_parts(report)),
         Section("", [trace_sentence(report)]),
     ]
     return Page(
-        _answer(report, helpful),
+        _answer(report),
         [section for section in sections if section.parts],
         [section for section in details if section.parts],
         subject_of(report, fleet_of(report)),
     )
 
 
-def _answer(report: SimulationReport, helpful: list[Remedy]) -> str:
+def _answer(report: SimulationReport) -> str:
     first, target_s = report.results[0], report.settings["ttft_target_s"]
-    if clients := report.settings["concurrency"]:
+    missed = [goal for goal in first.goals if not goal.met]
+    if (clients := report.settings["concurrency"]) and not missed:
         return _benchmark_answer(report, min(clients, first.served_requests))
-    state = _state(first, report.trace.requests)
-    if target_s is not None and first.ttft_p90_s > target_s:
-        missed = f"misses the target of {format_duration(target_s)}"
-        state = missed if state == _KEEPS_UP else f"{missed}, and {state}"
-    answer = f"The fleet{_under(first, report)} {state}. Its p90 TTFT is {_time(first.ttft_p90_s)}"
-    ways = {f"--router {result.router}": result.ttft_p90_s for result in report.results}
-    ways |= {" ".join(remedy.options): remedy.ttft_p90_s for remedy in helpful}
+    state, worst = _state(first, report.trace.requests), max(missed, key=_ratio, default=None)
+    if worst:
+        state = _missing(f"its goal of {_time(worst.limit_s)}", state)
+    elif target_s is not None and first.ttft_p90_s > target_s:
+        state = _missing(f"the target of {_time(target_s)}", state)
+    elif failed := sum(not gate.passed for gate in report.gates):
+        return f"{failed} of {len(report.gates)} gates failed, under other routers than the first."
+
+    def figure_s(service: Service) -> float:
+        value_s = service.goals[first.goals.index(worst)].value_s if worst else service.ttft_p90_s
+        return math.inf if value_s is None else value_s
+
+    answer = f"The fleet{_under(first, report)} {state}."
+    if figure_s(first) == math.inf:
+        return answer
+    answer += f" Its {worst.words if worst else 'p90 TTFT'} is {_time(figure_s(first))}"
+    ways = {f"--router {result.router}": figure_s(result) for result in report.results}
+    ways |= {" ".join(remedy.options): figure_s(remedy) for remedy in report.remedies}
     best = min(ways, key=ways.__getitem__)
-    gains = ways[best] < first.ttft_p90_s
+    gains = ways[best] < figure_s(first)
     return f"{answer}; {best} makes it {_time(ways[best])}." if gains else f"{answer}."
+
+
+def _ratio(goal: GoalResult) -> float:
+    return goal.ratio
+
+
+def _missing(goal: str, state: str) -> str:
+    return f"misses {goal}" if state == _KEEPS_UP else f"misses {goal}, and {state}"
 
 
 def _benchmark_answer(report: SimulationReport, clients: int) -> str:
@@ -122,13 +144,12 @@ def _time(seconds: float | None) -> str:
 
 
 def _service_row(service: Service) -> dict[str, str]:
-    row = {
-        "Output/s": _rate(service),
-        "Hit": percent(service.token_hit_ratio),
-        "TTFT p50": _time(service.ttft_p50_s),
-        "p90": _time(service.ttft_p90_s),
-        "p99": _time(service.ttft_p99_s),
-    }
+    row = {"Output/s": _rate(service), "Hit": percent(service.token_hit_ratio)}
+    if service.goals:
+        row |= {goal.words: _time(goal.value_s) for goal in service.goals}
+    else:
+        row["TTFT p50"] = _time(service.ttft_p50_s)
+        row |= {"p90": _time(service.ttft_p90_s), "p99": _time(service.ttft_p99_s)}
     if service.cost_per_million_tokens is not None:
         row["Cost/Mtok"] = f"{service.cost_per_million_tokens:.3g}"
     return row
@@ -202,7 +223,7 @@ def _max_load_parts(report: SimulationReport) -> list[str | Bullets]:
 
 
 def _pinned_chart(report: SimulationReport) -> Chart:
-    hbm_tokens = report.settings[f"{Medium.HBM}_pages"] * report.settings["page_tokens"]
+    hbm_tokens = report.settings["mean_hbm_tokens"]
     result = report.results[0]
     shares = [levels.pinned_tokens / hbm_tokens for levels in result.timeline]
     times_s = [*(levels.time_s for levels in result.timeline), result.duration_s]

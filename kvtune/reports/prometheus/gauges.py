@@ -61,6 +61,11 @@ GAUGES = {
     "simulate_preemptions": Gauge("Simulated preemptions in the fleet.", ("router",)),
     "simulate_rejected_requests": Gauge("Requests that don't fit in HBM.", ("router",)),
     "simulate_thrashing": Gauge("1 if the simulated fleet thrashes, else 0.", ("router",)),
+    "size_reachable": Gauge("1 if a simulated fleet meets the goal, else 0."),
+    "size_replicas": Gauge("Replicas that meet the goal.", ("fleet",)),
+    "size_gpus": Gauge("GPUs that meet the goal.", ("fleet",)),
+    "size_cost_per_month": Gauge("Of the GPUs and of all tiers that have a price.", ("fleet",)),
+    "size_users_headroom_factor": Gauge("Users with which the pick still meets the goal."),
     "retention_perplexity": Gauge("Measured perplexity of the text.", ("method", "budget_tokens")),
     "retention_quality_loss_ratio": Gauge(
         "Measured loss against a full cache.", ("method", "budget_tokens")

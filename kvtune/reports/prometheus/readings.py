@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from kvtune.records.analysis import Analysis
 from kvtune.records.common import Document, TraceDocument
+from kvtune.records.fleet_size import FleetSize
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
@@ -24,9 +25,8 @@ def model_name(document: Document) -> str:
 def readings_of(document: Document) -> Readings:
     yield {"version": document.kvtune_version}, {"info": 1}
     yield {}, {"warnings": len(document.warnings)}
-    if isinstance(document, Recommendation | Retention):
-        for gate in document.gates:
-            yield {"gate": gate.name}, {"gate_passed": gate.passed}
+    for gate in getattr(document, "gates", ()):
+        yield {"gate": gate.name}, {"gate_passed": gate.passed}
     if isinstance(document, TraceDocument):
         trace = document.trace
         yield {}, {"trace_synthetic": trace.synthetic, "trace_duration_seconds": trace.duration_s}
@@ -42,6 +42,8 @@ def readings_of(document: Document) -> Readings:
             yield from _validation(document)
         case SimulationReport():
             yield from _simulation(document)
+        case FleetSize():
+            yield from _fleet_size(document)
         case Retention():
             yield from _retention(document)
 
@@ -126,6 +128,16 @@ def _simulation(report: SimulationReport) -> Readings:
         yield labels, {"simulate_preemptions": result.preemptions}
         yield labels, {"simulate_rejected_requests": result.rejected_requests}
         yield labels, {"simulate_thrashing": result.thrashing}
+
+
+def _fleet_size(report: FleetSize) -> Readings:
+    yield {}, {"size_reachable": report.reachable}
+    for name, fleet in (("best", report.best), ("safe", report.safe)):
+        if fleet:
+            yield {"fleet": name}, {"size_replicas": fleet.replicas, "size_gpus": fleet.gpus}
+            yield {"fleet": name}, {"size_cost_per_month": fleet.cost_per_month}
+    if headroom := report.users_headroom:
+        yield {}, {"size_users_headroom_factor": headroom.users_factor}
 
 
 def _retention(report: Retention) -> Readings:

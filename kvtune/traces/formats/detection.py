@@ -4,7 +4,6 @@ import re
 
 from kvtune.errors import InputError
 from kvtune.traces.formats import FORMATS
-from kvtune.traces.formats.base.reader import Reader
 from kvtune.traces.formats.tables.columns import listed
 from kvtune.traces.formats.tables.csv_table import find_header
 from kvtune.traces.formats.tables.opening import column_names, has_any_of, is_parquet
@@ -44,7 +43,7 @@ def is_bystander(source: Source, options: ReadOptions) -> bool:
     return _detect(source) not in _BINARY_FORMATS
 
 
-def reader_for(source: Source, options: ReadOptions, current: Reader | None) -> Reader:
+def format_of(source: Source, options: ReadOptions, previous: str | None) -> str:
     source.check_readable()
     wants_table = bool(options.columns) or options.format == _TABLE
     detected = _TABLE if wants_table else _detect(source)
@@ -55,15 +54,10 @@ def reader_for(source: Source, options: ReadOptions, current: Reader | None) -> 
             f"{source.name}: is a {detected} trace, but --format is {options.format}. "
             "Drop the option, or name the right format."
         )
-    name = options.format or detected or (current.name if current else None)
+    name = options.format or detected or previous
     if name is None:
         raise _unrecognized(source)
-    if current and current.name != name:
-        raise InputError(
-            f"{source.name}: is a {name} trace, but the files before it are {current.name}. "
-            "Read each format as a trace of its own."
-        )
-    return current or FORMATS[name].reader()(name, options)
+    return name
 
 
 def _detect(source: Source) -> str | None:

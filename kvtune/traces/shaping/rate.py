@@ -26,8 +26,7 @@ def at_rate(trace: Trace, factor: float) -> Trace:
     in_all = math.prod(step_values(paced, "rate_factor"))
     message = (
         f"Requests arrive at {in_all:g} times the recorded rate, the turns of a conversation too. "
-        "A change in the number of users "
-        "would also change the cache that they need, which this doesn't show."
+        "More users would also need more cache, which --users shows."
     )
     return with_warning(paced, "rate_changed", None if math.isclose(in_all, 1) else message)
 

@@ -11,7 +11,7 @@ from kvtune.traces.numbering import renumbered, turns_of
 from kvtune.traces.prefixes import prefixes_in, tree_of
 from kvtune.traces.shaping.rate import arrival_ns
 from kvtune.traces.trace import UNKNOWN, Labels, Trace
-from kvtune.traces.tree import Int32s
+from kvtune.traces.tree import Int32s, Int64s
 
 Mask = NDArray[np.bool_]
 
@@ -25,38 +25,43 @@ def select(trace: Trace, mask: Mask) -> Trace:
             f"no selected prompt fills a block of {trace.block_tokens:,} tokens, so nothing could "
             "be cached. Select more of the trace."
         )
-    blocks, times_ns = trace.blocks[mask], arrival_ns(trace)[mask]
-    tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[mask], blocks), blocks)
-    duration_s = None if trace.duration_s is None else trace.duration_s[mask]
-    conversation, _ = _kept_codes(trace.conversation, mask)
-    tenant, old_tenants = _kept_codes(trace.tenant, mask)
+    return in_order(trace, np.flatnonzero(mask))
+
+
+def in_order(trace: Trace, rows: Int64s) -> Trace:
+    """The requests `rows`, which ascend in time, with everything numbered anew."""
+    blocks, times_ns = trace.blocks[rows], arrival_ns(trace)[rows]
+    tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[rows], blocks), blocks)
+    duration_s = None if trace.duration_s is None else trace.duration_s[rows]
+    conversation, _ = _kept_codes(trace.conversation, rows)
+    tenant, old_tenants = _kept_codes(trace.tenant, rows)
     return replace(
         trace,
         tree=tree,
         last_run=last_run,
         arrival_s=(times_ns - times_ns[0]) / NS_PER_S,
-        input_tokens=trace.input_tokens[mask],
-        output_tokens=trace.output_tokens[mask],
+        input_tokens=trace.input_tokens[rows],
+        output_tokens=trace.output_tokens[rows],
         duration_s=None if duration_s is None or np.isnan(duration_s).all() else duration_s,
         conversation=conversation,
         turn=None if conversation is None else turns_of(conversation),
         tenant=tenant,
         tenant_ids=tuple(trace.tenant_ids[old] for old in old_tenants if trace.tenant_ids),
-        model=_kept_labels(trace.model, mask),
-        request_type=_kept_labels(trace.request_type, mask),
-        stop_reason=_kept_labels(trace.stop_reason, mask),
+        model=_kept_labels(trace.model, rows),
+        request_type=_kept_labels(trace.request_type, rows),
+        stop_reason=_kept_labels(trace.stop_reason, rows),
     )
 
 
-def _kept_codes(codes: Int32s | None, mask: Mask) -> tuple[Int32s | None, list[int]]:
+def _kept_codes(codes: Int32s | None, rows: Int64s) -> tuple[Int32s | None, list[int]]:
     """Number the kept codes by first arrival, and list the old code of each."""
-    if codes is None or (codes[mask] == UNKNOWN).all():
+    if codes is None or (codes[rows] == UNKNOWN).all():
         return None, []
-    return renumbered(codes[mask])
+    return renumbered(codes[rows])
 
 
-def _kept_labels(labels: Labels | None, mask: Mask) -> Labels | None:
+def _kept_labels(labels: Labels | None, rows: Int64s) -> Labels | None:
     if labels is None:
         return None
-    codes, old_codes = _kept_codes(labels.codes, mask)
+    codes, old_codes = _kept_codes(labels.codes, rows)
     return None if codes is None else Labels(codes, tuple(labels.names[old] for old in old_codes))

@@ -130,6 +130,13 @@ class SlotPool(Pool):
             item_at(groups, number).set_hit(row.seat, hit, seat.hit_tokens)
         return pages
 
+    def take_over(self, row: Row, tokens: int) -> int:
+        seat = self.seats[row.seat]
+        seat.hit_tokens = tokens
+        for number in range(self.groups.length()):
+            item_at(self.groups, number).set_hit(row.seat, seat.local_tokens, tokens)
+        return tokens // self.page_tokens
+
     def step_end(self, row: Row, start: int, budget: int) -> int:
         """A prefill stops wherever it must leave a state."""
         marks, seat, stop = self.marks, self.seats[row.seat], int(min(row.tokens, start + budget))

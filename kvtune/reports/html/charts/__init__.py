@@ -2,6 +2,7 @@
 
 from kvtune.records.analysis import Analysis
 from kvtune.records.common import Document
+from kvtune.records.fleet_size import FleetSize
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
@@ -9,6 +10,7 @@ from kvtune.records.simulation import SimulationReport
 from kvtune.records.validation import Validation
 from kvtune.reports.html.charts.analysis import analysis_charts
 from kvtune.reports.html.charts.canvas import Plot
+from kvtune.reports.html.charts.fleet_size import fleet_size_charts
 from kvtune.reports.html.charts.recommendation import recommendation_charts
 from kvtune.reports.html.charts.replay import replay_charts
 from kvtune.reports.html.charts.retention import retention_charts
@@ -28,6 +30,8 @@ def charts_of(document: Document) -> list[Plot]:
             return validation_charts(document)
         case SimulationReport():
             return simulation_charts(document)
+        case FleetSize():
+            return fleet_size_charts(document)
         case Retention():
             return retention_charts(document)
         case _:

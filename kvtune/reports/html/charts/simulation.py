@@ -1,6 +1,6 @@
 """The charts of `simulate`."""
 
-from kvtune.records.media import Medium
+from kvtune.records.media import OWN_MEDIA, Medium
 from kvtune.records.simulation import Levels, RouterResult, SimulationReport
 from kvtune.reports.html.charts.canvas import (
     BLUE,
@@ -34,7 +34,7 @@ def _steps(result: RouterResult) -> list[tuple[float, Levels]]:
 
 
 def _memory(report: SimulationReport, result: RouterResult) -> Plot:
-    hbm_tokens = report.settings["hbm_pages"] * report.settings["page_tokens"]
+    hbm_tokens = report.settings["mean_hbm_tokens"]
     x_axis, unit_s = time_axis(result.duration_s)
     figure = canvas(x_axis, RATIO_AXIS | {"range": [0, 1]})
     for name, key, fill in (("Pinned", "pinned_tokens", ORANGE), ("Cached", "cached_tokens", BLUE)):
@@ -66,6 +66,7 @@ def _queue(report: SimulationReport) -> Plot:
 
 
 def _hit_tokens(result: RouterResult) -> dict[str, int]:
-    top, *lower = (medium.upper() for medium in Medium)
-    loaded = {" or ".join(lower): result.loaded_tokens} if result.loaded_tokens else {}
-    return {top: result.hit_tokens - result.loaded_tokens} | loaded
+    top, *lower = (medium.upper() for medium in OWN_MEDIA)
+    own_tokens = result.loaded_tokens - result.shared_hit_tokens
+    loaded = {" or ".join(lower): own_tokens, Medium.SHARED.upper(): result.shared_hit_tokens}
+    return {top: result.hit_tokens - result.loaded_tokens} | {k: n for k, n in loaded.items() if n}

@@ -1,0 +1,1 @@
+"""`size`: the cheapest fleet that meets a latency goal."""

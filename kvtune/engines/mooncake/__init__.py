@@ -1,0 +1,1 @@
+"""Mooncake Store: memory pooled across machines, which a whole fleet shares."""
