@@ -22,7 +22,7 @@ from kvtune.traces.trace import Trace
 
 _DEFAULTS = ReadOptions()
 _NAMES_SHOWN = 8
-_STORE = "ingested"
+_STORE = "stored"
 
 
 def load_trace(
@@ -97,8 +97,8 @@ def _check_one_kind(location: Location, kind: str, kind_in: dict[Path, str]) -> 
         first = kind_in.setdefault(location.path.parent, kind)
         if kind != first:
             raise InputError(
-                f"{location.name}: is {kind}, but the files before it in its folder are {first}. "
-                "To mix them into one load, name each trace."
+                f"{location.name}: is a {kind} trace, but the files before it in its folder are "
+                f"{first} traces. To mix them into one load, name each trace."
             )
 
 

@@ -73,11 +73,6 @@ def test_options_do_not_change_a_store(store):
     assert "--session-gap" in warnings(stored)["option_without_effect"]
 
 
-def test_a_store_is_read_alone(store):
-    with pytest.raises(InputError, match="can't be read along with other files"):
-        load_trace([store, store])
-
-
 def test_a_later_version(store):
     rewrite(store, {b"kvtune.version": b"2"})
     with pytest.raises(InputError, match=r"store\.parquet: is a store of version 2"):

@@ -16,11 +16,17 @@ from kvtune.traces.tree import MAX_BLOCKS
 
 
 def reblock(trace: Trace, block_tokens: int) -> Trace:
+    """To a size that the user has given."""
+    if block_tokens != trace.block_tokens:
+        _check_fits(trace, block_tokens)
+    return in_blocks_of(trace, block_tokens)
+
+
+def in_blocks_of(trace: Trace, block_tokens: int) -> Trace:
     """Merging blocks is exact. Split ones are shared only where the whole old block was."""
     if block_tokens == trace.block_tokens:
         return trace
     known_tokens = id_tokens(trace) if trace.origin.has_ids else block_tokens
-    _check_fits(trace, block_tokens, known_tokens)
     prefixes = rescaled(prefixes_of(trace), trace.block_tokens, block_tokens)
     blocks = trace.kept_tokens // block_tokens
     if (distinct := int((blocks - prefixes.blocks).sum())) > MAX_BLOCKS:
@@ -41,8 +47,9 @@ def reblock(trace: Trace, block_tokens: int) -> Trace:
     return with_warning(resized, "blocks_split", message if block_tokens < known_tokens else None)
 
 
-def _check_fits(trace: Trace, block_tokens: int, known_tokens: int) -> None:
-    if block_tokens % known_tokens and known_tokens % block_tokens:
+def _check_fits(trace: Trace, block_tokens: int) -> None:
+    known_tokens = id_tokens(trace)
+    if trace.origin.has_ids and block_tokens % known_tokens and known_tokens % block_tokens:
         raise InputError(
             f"--reblock {block_tokens}: each id of this trace stands for {known_tokens:,} tokens. "
             "Give a multiple or a divisor of that."

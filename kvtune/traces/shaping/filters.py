@@ -9,7 +9,7 @@ from kvtune.errors import InputError, unknown_name
 from kvtune.records.common import Settings
 from kvtune.traces.shaping.selection import Mask, select
 from kvtune.traces.shaping.steps import step_values, with_step, with_warning
-from kvtune.traces.trace import UNKNOWN, Trace
+from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 from kvtune.units import format_duration
 
@@ -117,17 +117,15 @@ def _of_models(trace: Trace, models: Sequence[str]) -> Mask:
 def _of_tenants(trace: Trace, tenants: Sequence[str]) -> Mask:
     if trace.tenant is None:
         raise InputError("--only-tenant: this trace names no tenants. Drop the option.")
-    if trace.tenant_ids:
-        number_of = {name: number for number, name in enumerate(trace.tenant_ids)}
+    if names := trace.tenant_ids:  # mixed traces may each have a tenant of one name
         remedy = "Write the id as the trace does."
     else:
-        numbers = np.unique(trace.tenant[trace.tenant != UNKNOWN]).tolist()
-        number_of = {str(number): number for number in numbers}
+        names = tuple(map(str, range(trace.tenant.max() + 1)))
         remedy = (
             f"A store keeps no ids, only numbers from 0 to {trace.tenant.max()}. "
             "Give one of those, or filter the raw trace."
         )
     for tenant in tenants:
-        if tenant not in number_of:
+        if tenant not in names:
             raise InputError(f"--only-tenant: no request has the tenant {tenant!r}. {remedy}")
-    return np.isin(trace.tenant, [number_of[tenant] for tenant in tenants])
+    return np.isin(trace.tenant, [number for number, name in enumerate(names) if name in tenants])

@@ -8,7 +8,8 @@ import numpy as np
 
 from kvtune.errors import InputError
 from kvtune.records.common import Notice
-from kvtune.traces.shaping.block_size import reblock
+from kvtune.traces.lengths_only import LENGTHS_ONLY
+from kvtune.traces.shaping.block_size import in_blocks_of
 from kvtune.traces.shaping.selection import Mask, in_order
 from kvtune.traces.shaping.steps import ID_TOKENS, id_tokens, step_values
 from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
@@ -18,14 +19,13 @@ from kvtune.units import format_duration
 
 def mixed(traces: Sequence[Trace]) -> Trace:
     """All start at time zero, and no two share a block, a conversation or a tenant."""
-    treatments = {tuple(step_values(trace, "generated_tokens")) for trace in traces}
-    if len(treatments) > 1:
+    if len({trace.keeps_output for trace in traces}) > 1:
         raise InputError(
             "only some of these traces were ingested with --count-generated, so they can't be "
             "mixed. Ingest all of them in the same way."
         )
-    block_tokens = math.gcd(*(trace.block_tokens for trace in traces))
-    parts = [reblock(trace, block_tokens) for trace in traces]
+    block_tokens = math.gcd(*(trace.block_tokens for trace in _with_ids(traces) or traces))
+    parts = [in_blocks_of(trace, block_tokens) for trace in traces]
     first_runs = np.cumsum([0, *(len(part.tree.parent) for part in parts)])
     forest = joined_trees(
         [
@@ -38,9 +38,7 @@ def mixed(traces: Sequence[Trace]) -> Trace:
         replace(part, last_run=moved_runs(part.last_run, first))
         for part, first in zip(parts, first_runs, strict=False)
     ]
-    return replace(
-        interleaved(parts, forest, shares_tenants=False), origin=_origin(parts, treatments.pop())
-    )
+    return replace(interleaved(parts, forest, shares_tenants=False), origin=_origin(parts))
 
 
 def moved_runs(runs: Int32s, by: int | Int64s) -> Int32s:
@@ -102,9 +100,13 @@ def _joined_labels(parts: Sequence[Trace], column: str) -> Labels:
     return Labels(np.concatenate(codes), tuple(number_of))
 
 
-def _origin(parts: Sequence[Trace], generated: tuple[str, ...]) -> Origin:
-    origins = [part.origin for part in parts]
-    with_ids = [part for part in parts if part.origin.has_ids]
+def _with_ids(traces: Sequence[Trace]) -> list[Trace]:
+    return [trace for trace in traces if trace.origin.has_ids]
+
+
+def _origin(parts: Sequence[Trace]) -> Origin:
+    origins, with_ids = [part.origin for part in parts], _with_ids(parts)
+    generated = step_values((with_ids or parts)[0], "generated_tokens")
     lengths = ", ".join(format_duration(part.arrival_s[-1]) for part in parts)
     message = (
         f"{len(parts)} traces are mixed into one load. They start together, share no prefix, and "
@@ -118,7 +120,7 @@ def _origin(parts: Sequence[Trace], generated: tuple[str, ...]) -> Origin:
         ID_TOKENS: math.lcm(*map(id_tokens, with_ids or parts)),
         "mixed": [origin.settings for origin in origins],
     }
-    warnings = [notice for part in with_ids or parts for notice in part.origin.warnings]
+    warnings = [w for origin in origins for w in origin.warnings if w.code != LENGTHS_ONLY.code]
     return Origin(
         settings | ({"shaping": [{"generated_tokens": generated[0]}]} if generated else {}),
         (Notice("traces_mixed", message), *{w.message: w for w in warnings}.values()),

@@ -20,16 +20,16 @@ def select(trace: Trace, mask: Mask) -> Trace:
     """Keep the requests where `mask` holds. The caller records why, with `with_step`."""
     if not mask.any():
         raise InputError("the selection leaves no request. Select more of the trace.")
-    if not trace.prompt_blocks[mask].any():
-        raise InputError(
-            f"no selected prompt fills a block of {trace.block_tokens:,} tokens, so nothing could "
-            "be cached. Select more of the trace."
-        )
     return in_order(trace, np.flatnonzero(mask))
 
 
 def in_order(trace: Trace, rows: Int64s) -> Trace:
     """The requests `rows`, which ascend in time, with everything numbered anew."""
+    if not trace.prompt_blocks[rows].any():
+        raise InputError(
+            f"no selected prompt fills a block of {trace.block_tokens:,} tokens, so nothing could "
+            "be cached. Select more of the trace."
+        )
     blocks, times_ns = trace.blocks[rows], arrival_ns(trace)[rows]
     tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[rows], blocks), blocks)
     duration_s = None if trace.duration_s is None else trace.duration_s[rows]

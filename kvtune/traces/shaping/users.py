@@ -13,7 +13,7 @@ from kvtune.traces.shaping.mixing import interleaved, joined_trees, moved_runs
 from kvtune.traces.shaping.rate import arrival_ns
 from kvtune.traces.shaping.steps import step_values, with_step, with_warning
 from kvtune.traces.trace import Trace
-from kvtune.traces.tree import NO_RUN, Floats, Int64s, first_visitors
+from kvtune.traces.tree import MAX_BLOCKS, NO_RUN, Floats, Int64s, first_visitors
 
 # A prefix that only a few conversations have is one person's: an edit, a retry or a subagent.
 _SHARING_CONVERSATIONS, _SHARING_SHARE = 8, 0.1
@@ -23,13 +23,10 @@ _MOST_SHIFT_S, _MOST_SHIFT_SHARE = 300, 0.05
 
 def with_users(trace: Trace, conversation: Int64s, factor: float) -> Trace:
     """Repeat each user's requests with blocks of their own. A larger factor only adds users."""
-    if factor * len(trace) > MAX_SHAPED_REQUESTS:
-        raise InputError(
-            f"--users {factor:g} makes {factor * len(trace):,.0f} requests, above the limit of "
-            f"{MAX_SHAPED_REQUESTS:,}. Give a smaller factor, or a part of the trace with --until."
-        )
+    _check_limit(factor, len(trace), "requests", MAX_SHAPED_REQUESTS)
     tree, copies = trace.tree, math.ceil(factor)
     is_own = ~_shared_runs(trace, conversation)
+    _check_limit(factor, np.diff(tree.first_block)[is_own].sum(), "distinct blocks", MAX_BLOCKS)
     user = _users(trace, conversation, is_own)
     users = int(user.max()) + 1
     parts, parents = [], []
@@ -52,13 +49,28 @@ def with_users(trace: Trace, conversation: Int64s, factor: float) -> Trace:
     grown = with_step(grown, {"users_factor": factor})
     in_all = math.prod(step_values(grown, "users_factor"))
     message = (
-        f"The load is that of {in_all:g} times the recorded users. Added conversations repeat the "
-        "lengths and pacing of recorded ones, and share only the prefixes that many of those share."
+        f"The load is that of {in_all:g} times the recorded users: {len(grown):,} requests in "
+        f"place of {len(trace):,}."
     )
+    if in_all > 1:
+        message += (
+            " Added conversations repeat the lengths and pacing of recorded ones, and share only "
+            "the prefixes that many of those share."
+        )
     return with_warning(grown, "users_changed", None if math.isclose(in_all, 1) else message)
 
 
+def _check_limit(factor: float, count: int, what: str, most: int) -> None:
+    if factor * count > most:
+        raise InputError(
+            f"--users {factor:g} makes {factor * count:,.0f} {what}, above the limit of "
+            f"{most:,}. Give a smaller factor, or a part of the trace with --until."
+        )
+
+
 def _shared_runs(trace: Trace, conversation: Int64s) -> NDArray[np.bool_]:
+    if trace.origin.settings.get("id_scope") == "session":  # only its own subagents can share
+        return np.zeros(len(trace.tree.parent), np.bool_)
     conversations = int(conversation.max()) + 1
     enough = min(_SHARING_CONVERSATIONS, max(math.ceil(_SHARING_SHARE * conversations), 2))
     parents = trace.tree.parent.tolist()
