@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -34,6 +34,10 @@ _ROUTERS = (  # that can be deployed, the likeliest first
 )
 
 
+def _searched(name: str) -> Any:
+    return replace(ServerOptions.DECLARED[name], usual="searched")
+
+
 class SizeOptions(SweepOptions, PriceOptions, LatencyOptions, ServerOptions, section="The search"):
     LEADING = "model slo users gpu tp gpu_price dram_price ssd_price details json"
 
@@ -46,6 +50,11 @@ class SizeOptions(SweepOptions, PriceOptions, LatencyOptions, ServerOptions, sec
     gpu_price: Texts = option(  # type: ignore[assignment]
         "PRICE", "Of a GPU for an hour: 3, or h100=2.5,h200=3.", number_as_text=True
     )
+    replicas: int | None = _searched("replicas")
+    prefill_replicas: int | None = _searched("prefill_replicas")
+    kv_dtype: str | None = _searched("kv_dtype")
+    dram: str | None = _searched("dram")
+    ssd: str | None = _searched("ssd")
     router: Texts = option("R", "To choose from.", usual="all that can be deployed")
     max_replicas: int | None = option(
         "N", "The most to try.", usual=_USUAL_MOST_REPLICAS, at_least=1, at_most=MOST_REPLICAS

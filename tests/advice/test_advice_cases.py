@@ -84,6 +84,12 @@ def test_a_replica_saves_less_than_it_has(kvtune, shared):
     assert 0 < savings["gpu_hours_per_day_vs_no_cache"] < 8 * 24
 
 
+def test_prefix_routing_does_not_lose_to_sticky_under_load(kvtune, shared):
+    fleet = f"{H200} --replicas 8 --dram 1TB --router prefix,sticky --json"
+    prefix, sticky = kvtune("simulate", shared / "traces/agentic", fleet).document["results"]
+    assert prefix["ttft_p90_s"] < 1.1 * sticky["ttft_p90_s"]
+
+
 @pytest.mark.parametrize("own_blocks", [2, 20])
 def test_a_prefix_under_a_chunk(kvtune, tmp_path, own_blocks):
     """LMCache#4109, with prompts below a chunk and above one. Tenants share 192 tokens each."""

@@ -5,18 +5,11 @@ import json
 import pytest
 
 from kvtune.advice.diagnosis import find_backlogs
-from kvtune.traces.store import write_store
-from tests.support.advice import COLD_S
+from tests.support.advice import COLD_S, cycle
 from tests.support.serving import served
 from tests.support.traces import trace_of
 
 LLAMA = "--model llama-3.1-8b --utilization 0.5 --front-end-time 0s --json"
-
-
-def cycle(prompts, gap_s, requests=300, **more):
-    """Prompts of 8,192 tokens that come round in turn."""
-    ids = [[n % prompts] * 16 for n in range(requests)]
-    return trace_of(ids, times_s=[n * gap_s for n in range(requests)], block_tokens=512, **more)
 
 
 def cycle_beside_a_long_answer():
@@ -24,15 +17,6 @@ def cycle_beside_a_long_answer():
     ids = [[9] * 50, *([n % 4] * 16 for n in range(300))]
     times_s, outputs = [n / 10 for n in range(301)], [2000] + [0] * 300
     return trace_of(ids, times_s=times_s, block_tokens=512, output_tokens=outputs)
-
-
-@pytest.fixture
-def stored(tmp_path):
-    def store(trace):
-        write_store(trace, tmp_path / "trace.parquet")
-        return tmp_path / "trace.parquet"
-
-    return store
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from kvtune.models.step_time import shipped_constants
 from kvtune.records.choices import EngineName, RouterName
 from kvtune.records.sizing import SizingGoals
 from kvtune.units import parse_size
+from tests.support.traces import trace_of
 
 
 def plain_cost(replica, **rates):
@@ -35,6 +36,12 @@ def plain_cost(replica, **rates):
 COST = plain_cost(Replica(load_model("llama-3.1-8b"), load_gpu("h100")))
 READ_S = 2 * (6_979_321_856 + 128_256 * 4096) / (0.8 * 3.35e12)  # of the weights, in each step
 COLD_S = 0.2668 + READ_S  # a step that prefills 8,192 tokens
+
+
+def cycle(prompts, gap_s, requests=300, **more):
+    """Prompts of 8,192 tokens that come round in turn."""
+    ids = [[n % prompts] * 16 for n in range(requests)]
+    return trace_of(ids, times_s=[n * gap_s for n in range(requests)], block_tokens=512, **more)
 
 
 def advise(trace, engine="any", cost=COST, replicas=1, router="prefix", min_gain=0.01, **asked):

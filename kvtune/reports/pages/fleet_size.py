@@ -31,16 +31,10 @@ def fleet_size_page(report: FleetSize) -> Page:
         fleets = frontier(report)[-_CONTEXT_ROWS:]
         table = _table([(f"{c.tp} x {c.gpu}", c) for c in fleets])
         return Page(_refusal(report), [Section("", [table])], evidence, subject)
-    rows = [
-        ("One fewer", report.one_fewer),
-        ("Pick", best),
-        ("Safe", report.safe if report.safe != best else None),
-        ("GPUs only", report.without_memory),
-    ]
     findings = [_limit(report.limit), _margin(report, best), _headroom(report), _fp8(report, best)]
     sections = [
-        Section("", [_table([(label, fleet) for label, fleet in rows if fleet])]),
-        Section("", [Bullets([" ".join(findings[:1]), " ".join(filter(None, findings[1:]))])]),
+        Section("", [_table(_neighbours(report))]),
+        Section("", [Bullets([*filter(None, findings)])]),
         Section("", launch_parts(report)),
     ]
     details = [Section("The order", [_order(report)]), *launch_details(report)]
@@ -73,6 +67,21 @@ def described(fleet: Candidate) -> str:
         text += f" with {' and '.join(sizes)}" + " each" * (fleet.replicas > 1)
     text += f", a shared store of {format_bytes(fleet.shared_bytes)}" * bool(fleet.shared_bytes)
     return text + f", routed by {fleet.router}" * (fleet.gpus > fleet.tp)
+
+
+def _neighbours(report: FleetSize) -> list[tuple[str, Candidate]]:
+    """Each fleet once, under the first name that fits it."""
+    named = {
+        "One fewer": report.one_fewer,
+        "Pick": report.best,
+        "Safe": report.safe,
+        "GPUs only": report.without_memory,
+    }
+    rows: list[tuple[str, Candidate]] = []
+    for label, fleet in named.items():
+        if fleet and all(fleet != shown for _, shown in rows):
+            rows.append((label, fleet))
+    return rows
 
 
 def _pick(best: Candidate) -> str:
@@ -117,7 +126,11 @@ def _limit(limit: Limit | None, names_fleet: bool = True) -> str:
         return ""
     if limit.time_ratio is None:
         return "Too many requests don't fit in HBM."
-    where = f"With {limit.replicas:,}, the" if names_fleet and not limit.goal.met else "The"
+    where = (
+        f"With {counted(limit.replicas, 'replica')}, the"
+        if names_fleet and not limit.goal.met
+        else "The"
+    )
     return (
         f"{where} slow requests spend {limit.time_ratio:.0%} of their time "
         f"{_BOTTLENECKS[limit.bottleneck]}."
@@ -129,8 +142,11 @@ def _margin(report: FleetSize, best: Candidate) -> str:
     error = errors[max(best.goals, key=lambda g: g.ratio * (1 + errors[g.metric])).metric]
     if report.safe == best:
         return f"The pick holds even if times are {error:.0%} longer, their typical error."
-    text = f"The pick lies within the time model's error ({error:.0%}) of the goal"
-    return text + ("; the safe one doesn't." if report.safe else ", and so does any larger one.")
+    text = f"Times are typically off by {error:.0%}, enough to miss the goal"
+    if report.safe is None:
+        return f"{text}. More replicas don't change that."
+    more = expense(report.safe) / expense(best) - 1
+    return f"{text}. The safe fleet " + (f"costs {more:.0%} more." if more else "has more memory.")
 
 
 def _headroom(report: FleetSize) -> str:
@@ -144,7 +160,9 @@ def _headroom(report: FleetSize) -> str:
 
 def _fp8(report: FleetSize, best: Candidate) -> str:
     is_chosen = best.kv_dtype == "fp8" and len(report.settings["searched"]["kv_dtypes"]) > 1
-    return "Its KV is in fp8, whose effect on answers isn't measured." * is_chosen
+    return (
+        "It keeps KV in fp8, which may change answers. --kv-dtype bf16 rules that out." * is_chosen
+    )
 
 
 def _table(rows: list[tuple[str, Candidate]]) -> Table:
