@@ -151,7 +151,7 @@ def print_scores(runs: Sequence[Run], errors: Floats, untold: Floats) -> None:
     print("| Runs | Count | TPOT | TTFT |\n|---|--:|---|---|")
     for title, selects, table in rows:
         if len(chosen := table[[selects(run) for run in runs]]):
-            cells = (_summary(chosen[:, metric]) for metric in (TPOT, TTFT))
+            cells = (summary(chosen[:, metric]) for metric in (TPOT, TTFT))
             print(f"| {title} | {len(chosen)} | {' | '.join(cells)} |")
 
 
@@ -170,11 +170,11 @@ def print_beside_peer(runs: Sequence[Run], errors: Floats, peer: Path) -> None:
     for name in ("All", *dict.fromkeys(families), *dict.fromkeys(engines)):
         is_chosen = (families == name) | (engines == name) | (name == "All")
         tables = errors[numbers][is_chosen], theirs[is_chosen]
-        cells = (_summary(table[:, metric]) for table in tables for metric in (TPOT, TTFT))
+        cells = (summary(table[:, metric]) for table in tables for metric in (TPOT, TTFT))
         print(f"| {name} | {is_chosen.sum()} | {' | '.join(cells)} |")
 
 
-def _summary(errors: Floats) -> str:
+def summary(errors: Floats) -> str:
     if not len(percents := 100 * errors[np.isfinite(errors)]):
         return ""
     median, p90 = np.quantile(abs(percents), [0.5, 0.9])

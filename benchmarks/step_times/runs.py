@@ -1,13 +1,15 @@
 """Measured runs, read from tables, and what `kvtune simulate` gives for each."""
 
 import csv
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.engines.registry import ENGINES
 from kvtune.engines.vllm.batching import default_batching
 from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
@@ -17,8 +19,10 @@ from kvtune.models.links import default_links
 from kvtune.models.model import Model
 from kvtune.models.replica import Replica
 from kvtune.records.calibration import StepConstants
-from kvtune.records.choices import EngineName
+from kvtune.records.choices import EngineName, RouterName
+from kvtune.sim.deployment import SHARDING
 from kvtune.sim.fleet import run_fleet
+from kvtune.sim.fleet_run import FleetRun
 from kvtune.traces.prefixes import NO_REQUEST, Prefixes, tree_of
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
@@ -33,7 +37,7 @@ _RAISED_MEMORY_SHARE = 0.95
 
 @dataclass(frozen=True)
 class Run:
-    """A time that wasn't measured is NaN."""
+    """A time that wasn't measured is NaN. Where servers are split, `replica` prefills."""
 
     replica: Replica
     engine: EngineName
@@ -45,6 +49,9 @@ class Run:
     recv_interval: int
     ttft_s: float
     tpot_s: float
+    servers: int = 1
+    prefill_servers: int = 0
+    decode_sharding: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def pair(self) -> tuple[str, str]:
@@ -78,14 +85,25 @@ class Run:
 
 def read_runs(path: Path, checkpoints: Path | None) -> list[Run]:
     """A table with a `metric` column has single requests, and any other has runs under load."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
+    rows = _rows(path)
     runs = (_single(r, checkpoints) if "metric" in r else _loaded(r, checkpoints) for r in rows)
     return [run for run in runs if run]
 
 
+def read_split_runs(path: Path, checkpoints: Path | None) -> list[Run]:
+    """Runs with separate prefill and decode servers."""
+    return [_split(row, checkpoints) for row in _rows(path)]
+
+
 def simulated(run: Run, constants: StepConstants) -> tuple[float, float]:
-    """Mean TTFT and TPOT. No two prompts share a block, but for a hit in DRAM."""
+    """Mean TTFT and TPOT."""
+    done = served(run, constants)
+    ttft_s = done.ttft_s[-1] if run.protocol == DRAM_HIT else done.ttft_s.mean()
+    return float(ttft_s), done.tpot_mean_s or np.nan
+
+
+def served(run: Run, constants: StepConstants) -> FleetRun:
+    """No two prompts share a block, but for a hit in DRAM."""
     inputs, outputs = run.lengths()
     seen, source, sizes = np.zeros_like(inputs), np.full_like(inputs, NO_REQUEST), {}
     if run.protocol == DRAM_HIT:  # the second prompt pushes the first out of HBM
@@ -105,6 +123,10 @@ def simulated(run: Run, constants: StepConstants) -> tuple[float, float]:
         batching=batching,
         engine=run.engine,
         concurrency=run.concurrency,
+        servers=run.servers,
+        prefill_servers=run.prefill_servers,
+        decode_sharding=run.decode_sharding,
+        router=RouterName.ROUND_ROBIN,
     )
     try:
         deployment = fleet.deploy(trace).deployment
@@ -112,13 +134,35 @@ def simulated(run: Run, constants: StepConstants) -> tuple[float, float]:
         replica = replace(run.replica, memory_share=_RAISED_MEMORY_SHARE)
         fleet = replace(fleet, cost=replace(fleet.cost, replica=replica))
         deployment = fleet.deploy(trace).deployment
-    done = run_fleet(trace, deployment)
-    ttft_s = done.ttft_s[-1] if run.protocol == DRAM_HIT else done.ttft_s.mean()
-    return float(ttft_s), done.tpot_mean_s or np.nan
+    return run_fleet(trace, deployment)
 
 
 def with_default_polling(run: Run) -> Run:
     return replace(run, recv_interval=1)
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _split(row: dict[str, str], checkpoints: Path | None) -> Run:
+    """The KV type is that of InferenceX's undivided runs, and the scheduler has its defaults."""
+    batching = ENGINES[EngineName(row["engine"])].default_batching(load_gpu(row["gpu"]))
+    assumed = {
+        "protocol": INFERENCEX,
+        "kv_dtype": "fp8" if row["gpu"] == "b200" else "bf16",
+        "step_tokens": str(batching.max_num_batched_tokens),
+        "scheduler_recv_interval": str(batching.scheduler_recv_interval),
+    }
+    prefill_sharding = {key: row[f"prefill_{key}"] for key in SHARDING}
+    prefill_servers = int(row["prefill_replicas"])
+    return replace(
+        _loaded(assumed | row | prefill_sharding, checkpoints),
+        servers=prefill_servers + int(row["decode_replicas"]),
+        prefill_servers=prefill_servers,
+        decode_sharding={key: int(row[f"decode_{key}"]) for key in SHARDING},
+    )
 
 
 def _loaded(row: dict[str, str], checkpoints: Path | None) -> Run:
@@ -161,13 +205,15 @@ def _single(row: dict[str, str], checkpoints: Path | None) -> Run | None:
 
 def _replica(row: dict[str, str], checkpoints: Path | None) -> Replica:
     name = str(checkpoints / row["checkpoint"]) if checkpoints else row["checkpoint"]
-    sizes = int(row["tp"]), int(row.get("ep") or 1)
+    sizes = int(row["tp"]), int(row.get("ep") or 1), int(row.get("attention_dp") or 1)
     return _cached_replica(name, row["gpu"], *sizes, row["kv_dtype"], row["weight_dtype"] or None)
 
 
 @cache
-def _cached_replica(name: str, gpu: str, tp: int, ep: int, kv: str, weights: str | None) -> Replica:
-    return Replica(_model(name), load_gpu(gpu), tp, kv, weights, ep=ep)
+def _cached_replica(
+    name: str, gpu: str, tp: int, ep: int, ranks: int, kv: str, weights: str | None
+) -> Replica:
+    return Replica(_model(name), load_gpu(gpu), tp, kv, weights, ep=ep, attention_dp=ranks)
 
 
 @cache

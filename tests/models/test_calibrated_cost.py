@@ -84,7 +84,11 @@ def test_given_rates_win_over_the_file(tmp_path):
     assert options.fleet().cost.attention_flops_per_s == 4e14
     cost = replace(options, utilization=0.25, host_bandwidth="10GB/s").fleet().cost
     assert cost.weight_flops_per_s == cost.attention_flops_per_s == 989e12 / 4
-    assert cost.links == {"dram": Link(10e9, 10e-6, 256), "ssd": Link(3e9, 0, 256)}
+    assert cost.links == {
+        "dram": Link(10e9, 10e-6, 256),
+        "ssd": Link(3e9, 0, 256),
+        "shared": Link(40e9, 0, 256),
+    }
     assert cost.request_overhead_s == 0.003
 
 
