@@ -24,7 +24,8 @@ def main() -> None:
     for router in RouterName:
         progress(router)
         usage = measure_repeatedly([*command, "--router", router], arguments.runs)
-        runs = 1 + len(json.loads(usage.stdout)["remedies"])
+        report = json.loads(usage.stdout)
+        runs = 1 + len(report["remedies"]) + len(report["unhelpful_changes"])
         is_met = usage.wall_s < MOST_S and usage.peak_rss_bytes < MOST_BYTES
         used = [seconds(usage.wall_s), mebibytes(usage.peak_rss_bytes)]
         rows.append([router, str(runs), *used, verdict(is_met)])
