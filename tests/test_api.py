@@ -110,7 +110,7 @@ def test_frames(letters):
         (lambda trace: trace.replay([], "1blocks"), "--policy is missing"),
         (lambda trace: trace.analyze(capcity="1blocks"), "Did you mean 'capacity'"),
         (lambda trace: trace.analyze(model=MODEL, tp="2"), "must be a whole number"),
-        (lambda trace: trace.simulate(plan=trace.analyze()), "--plan is .* `recommend --json`"),
+        (lambda trace: trace.simulate(plan=trace.analyze()), "--plan: .* what `recommend` returns"),
         (lambda trace: api.load(CHAT, blocksize=4), "Did you mean 'block_size'"),
         (lambda trace: api.load(CHAT, count_generated="no"), "must be true or false"),
         (lambda trace: api.load("missing.jsonl"), "no such file"),

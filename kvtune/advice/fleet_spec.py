@@ -19,6 +19,8 @@ from kvtune.sim.serving import Serving, usual_page_tokens
 from kvtune.traces.trace import Trace
 from kvtune.units import Size, format_bytes
 
+_OF_DECODE = ("times_unmeasured", "hbm_overfull")  # notices that a split takes from that side
+
 
 class Deployed(NamedTuple):
     deployment: Deployment
@@ -85,7 +87,9 @@ class FleetSpec:
                 f"replicas of {second.block_tokens:,}, so KV can't pass between them. Give both "
                 "the same --tp."
             )
-        return Deployed(replace(first, decode=second), *prefill[1:3], decode.engine)
+        more = [n for n in decode.notices if n.code in _OF_DECODE and n not in prefill.notices]
+        split = replace(first, decode=second)
+        return Deployed(split, prefill.engine, prefill.notices + more, decode.engine)
 
     def _side(self, trace: Trace) -> Deployed:
         engine, serving = self._engine(trace)

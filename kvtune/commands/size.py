@@ -141,7 +141,7 @@ class SizeOptions(SweepOptions, PriceOptions, LatencyOptions, ServerOptions, sec
 def size(source: TraceSource, options: SizeOptions, progress: Progress = SILENT) -> FleetSize:
     """Find the cheapest fleet that meets a latency goal.
 
-    kvtune size trace.jsonl --model qwen3-32b --users 2 --slo ttft-p90=2s --gpu-price 3
+    kvtune size trace.jsonl --model qwen3-32b --users 2 --slo ttft-p90=2s
     """
     from kvtune.advice.fleet_search.size import SizeQuestion, size_fleet
 

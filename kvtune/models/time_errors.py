@@ -11,6 +11,7 @@ from kvtune.records.common import Notice
 
 _MEASURED_GPUS = ("h100", "h200", "b200")
 _MOST_MEASURED_TP = 8
+_DATA_PARALLEL_BIAS = " On other such runs, simulated times per token were 27% too short."
 
 
 def family_of(model: Model) -> str:
@@ -31,8 +32,10 @@ def time_error_notice(replica: Replica, engine: EngineName) -> Notice:
     if unmeasured := list(_unmeasured(replica, engine)):
         return Notice(
             "times_unmeasured",
-            f"No measured run had {' or '.join(unmeasured)}, so times may be off by more than "
-            f"the {typical} that is typical of {family} models.",
+            f"No run in the fit had {' or '.join(unmeasured)}, so times may be off by more than "
+            f"the {typical} that is typical of {family} models."
+            + _DATA_PARALLEL_BIAS
+            * (replica.attention_dp > 1),
         )
     return Notice("time_error", f"Times for {family} models are typically off by {typical}.")
 

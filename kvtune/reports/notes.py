@@ -14,7 +14,7 @@ _IN_BRIEF = {
     "generated_counted": "output reused",
     "trace_too_coarse": "hits rounded to the trace's blocks",
     "rate_changed": "rate changed",
-    "users_changed": "conversations added",
+    "users_changed": "users changed",
     "watermark_eviction": "LMCache evicts early",
     "latent_kept_once": "latent KV stored once",
     "eviction_ends_sharing": "dropping tokens ends prefix sharing",

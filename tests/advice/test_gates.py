@@ -17,8 +17,8 @@ def plan(hit_ratio, time_s):
 
 def report(recommended, running=None, tokens=1000, regret=0.0, **settings):
     return SimpleNamespace(
-        recommended=SimpleNamespace(**recommended, input_tokens=tokens),
-        running=running and SimpleNamespace(**running, input_tokens=tokens),
+        recommended=SimpleNamespace(**recommended, input_tokens=tokens, goals=[]),
+        running=running and SimpleNamespace(**running, input_tokens=tokens, goals=[]),
         regret_ratio=regret,
         settings=SETTINGS | settings,
     )

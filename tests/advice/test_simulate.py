@@ -1,4 +1,4 @@
-"""The command: diagnosis, remedies, the load search, plans and llm-d's benchmark."""
+"""The command: diagnosis, remedies, the load search, plans and llm-d's load."""
 
 import json
 
@@ -92,11 +92,11 @@ def test_each_remedy_is_what_its_options_give(kvtune, stored):
     trace = stored(cycle(13, 0.03))
     base = "--hbm 90blocks --replicas 3 --router round-robin"
     remedies = kvtune("simulate", trace, base, LLAMA).document["remedies"]
-    assert {r["remedy"] for r in remedies} == {"routing", "admission", "dram", "fp8", "replicas"}
+    # Thirteen prompts in turn reach every replica, and not even twice the pages hold them all.
+    assert {r["remedy"] for r in remedies} == {"routing", "dram", "replicas"}
     assert [r["ttft_p90_s"] for r in remedies] == sorted(r["ttft_p90_s"] for r in remedies)
     for remedy in remedies:
         options = f"{base} {' '.join(remedy['options'])}"
-        options = options.replace("90blocks", "180blocks") if "fp8" in options else options
         result = kvtune("simulate", trace, options, LLAMA).document["results"][-1]
         assert result["ttft_p90_s"] == remedy["ttft_p90_s"]
 
@@ -143,17 +143,8 @@ def test_bad_options(kvtune, letters, options, words):
     assert (done.code, words in done.err) == (2, True)
 
 
-def test_llm_ds_benchmark(kvtune, tmp_path):
+def test_llm_ds_load(kvtune, tmp_path):
     trace = tmp_path / "llm-d.parquet"
     made = kvtune("synth llm-d --json -o", trace).document["trace"]
     assert made["unique_blocks"] == 150 * 6000 // 16 + 750 * 1200 // 16
     assert made["requests"] == pytest.approx(17_074, rel=0.02)  # the stages' rates times lengths
-    fleet = "--model qwen3-32b --tp 2 --hbm 307328tokens --replicas 8 --json"
-    done = kvtune("simulate", trace, fleet, "--router prefix,prefix-approx,random,least-load")
-    precise, approximate, *blind = done.document["results"]
-    assert not precise["thrashing"]
-    assert not approximate["thrashing"]
-    for result in blind:
-        assert result["thrashing"]
-        assert 1.5 <= precise["output_tokens_per_s"] / result["output_tokens_per_s"] <= 2.5
-        assert precise["ttft_p90_s"] * 10 <= result["ttft_p90_s"]

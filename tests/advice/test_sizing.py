@@ -261,7 +261,9 @@ def test_a_bad_option_gets_one_clear_error(options, message):
 
 def test_options_become_goals():
     options = SizingOptions(target_hit_ratio=0.4, gpu_price=2.5, dram_price=1, ssd_price=0)
-    assert msgspec.structs.astuple(options.goals(0.05)) == (0.4, 2.5, 1, 0, 0.05)
+    prices = {"dram_price_per_gib_month": 1, "ssd_price_per_gib_month": 0}
+    goals = SizingGoals(target_hit_ratio=0.4, min_gain=0.05, gpu_price_per_hour=2.5, **prices)
+    assert options.goals(0.05) == goals
 
 
 def test_a_replica_saves_no_more_than_the_day_that_it_has():

@@ -109,8 +109,8 @@ def test_a_plan_carries_how_the_model_is_served():
     report, cost = advise(), options.fleet().cost
     settings = report.settings | cost.replica.settings() | cost.settings() | {"replicas": 6}
     report = msgspec.structs.replace(report, settings=settings, model=cost.replica.summary())
-    assert (planned_fleet(report).cost, planned_fleet(report).replicas) == (cost, 6)
-    assert ServerOptions(attention_dp=4).fleet(report).replicas == 12
+    assert (planned_fleet(report).cost, planned_fleet(report).servers) == (cost, 3)
+    assert ServerOptions(attention_dp=4).fleet(report).servers == 3
 
 
 def test_a_plan_keeps_the_sizes_that_a_user_stated(tmp_path):

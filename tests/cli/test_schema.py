@@ -12,6 +12,7 @@ RUNS = {
     "recommend": [PLAN, f"{PLAN} --ssd 900blocks --running dram=vllm-offload-arc --max-regret 0"],
     "validate": ["chat.jsonl --plan plan.json --device cpu --requests 20"],
     "simulate": [f"{PLAN} --replicas 2 --router random --rate 900 --ttft-target 1s"],
+    "size": [f"{PLAN} --tp 1 --slo ttft-p50={goal} --gpu-price 1" for goal in ("1s", "1ms")],
     "retention": ["--model tiny --method h2o+int4,fp8 --tokens 1000 --recall-prompts 1"],
     "ingest": ["chat.jsonl -o chat.parquet"],
     "synth": ["rag -o rag.jsonl --requests 20"],

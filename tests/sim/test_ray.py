@@ -37,6 +37,7 @@ def test_reports_are_those_of_the_threads(address, kvtune, pytestconfig, monkeyp
     for command in (
         f"replay {TRACE} --policy lru,belady --capacity 100blocks,900blocks --jobs 3 --json",
         f"recommend {TRACE} {SERVER} --json",
+        f"size {TRACE} {SERVER} --tp 1 --kv-dtype bf16 --slo ttft-p90=1s --json",
     ):
         on_threads = kvtune(command).out
         argv = [sys.executable, "-m", "kvtune", *command.split(), "--ray", address]
