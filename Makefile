@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 
 OLDEST_NUMBA := 0.65.0
 OLDEST := $(abspath $(VENV))/numba-$(OLDEST_NUMBA)
+ENGINES := $(abspath $(VENV))/engines
 
-.PHONY: demo test test-bounds test-oldest-numba lint
+.PHONY: demo test test-bounds test-engines test-oldest-numba lint
 
 demo: $(VENV)/.installed
 	$(BIN)/kvtune recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
@@ -18,7 +19,13 @@ test: lint
 test-bounds: $(VENV)/.installed-dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n auto -W "ignore:Cannot cache" \
 		tests/policies/test_every_policy.py tests/cache tests/analysis \
-		tests/sim/test_scheduler.py tests/sim/test_routing.py tests/sim/test_allocators.py
+		tests/sim/test_scheduler.py tests/sim/test_routing.py tests/sim/test_allocators.py \
+		tests/sim/test_shared_store.py tests/sim/test_transfers.py tests/sim/test_waiting.py \
+		tests/sim/test_deployments.py
+
+# Real vLLM and SGLang servers with their GPU stubbed out, from an environment of their own.
+test-engines: $(VENV)/.installed-dev $(ENGINES)/.installed
+	KVTUNE_ENGINES_PYTHON=$(ENGINES)/bin/python $(BIN)/pytest -n auto --dist loadfile tests/servers
 
 # The oldest numba that pyproject.toml allows shadows the installed one, with a cache of its own.
 test-oldest-numba: $(OLDEST)
@@ -35,6 +42,12 @@ lint: $(VENV)/.installed-dev
 
 $(OLDEST): | $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet --no-compile --target $@ numba==$(OLDEST_NUMBA)
+
+$(ENGINES)/.installed: tests/servers/requirements.txt tests/servers/engines.txt
+	$(PYTHON) -m venv $(ENGINES)
+	$(ENGINES)/bin/pip install --quiet --no-compile -r tests/servers/requirements.txt
+	$(ENGINES)/bin/pip install --quiet --no-compile --no-deps -r tests/servers/engines.txt
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
