@@ -5,9 +5,11 @@ from typing import NamedTuple
 from kvtune.advice.fleet_spec import Deployed
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Role
-from kvtune.engines.router_launch import router_launch
+from kvtune.engines.router_launch import DYNAMO, router_launch
 from kvtune.engines.routers import ROUTERS
 from kvtune.records.recommendation import Launch, RouterLaunch
+
+_MODE_FLAG = "--disaggregation-mode"
 
 
 class Launches(NamedTuple):
@@ -27,4 +29,10 @@ def launches(deployed: Deployed, plan: Plan) -> Launches:
     router = router_launch(deployment.router, deployment.block_tokens, is_split=bool(decode_engine))
     if launch and router and ROUTERS[deployment.router].tier_weights:
         launch.args += engine.kv_event_args()
+    if router and router.product == DYNAMO:
+        for mode, side in (("prefill", launch), ("decode", decode)):
+            if side:
+                side.program = list(engine.dynamo_program)
+            if side and decode and _MODE_FLAG not in side.args:
+                side.args += [_MODE_FLAG, mode]
     return Launches(launch, decode, router)

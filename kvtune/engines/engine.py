@@ -54,6 +54,8 @@ class Engine(ABC):
 
     title: ClassVar[str]  # with its version
     page_tokens: ClassVar[int] = 1
+    # Dynamo starts an engine itself, and passes its flags on.
+    dynamo_program: ClassVar[tuple[str, ...]] = ("python", "-m", "dynamo.vllm", "--model", "MODEL")
     # The setting of `Batching` that makes it admit the longest hits first.
     cache_aware_admission: ClassVar[tuple[str, object]] = "cache_aware_admission_window", 64
 

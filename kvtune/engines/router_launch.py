@@ -5,7 +5,7 @@ from kvtune.records.choices import RouterName
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import RouterLaunch
 
-_LLM_D, _DYNAMO, _SGLANG = "llm-d", "Dynamo 1.6.1", "SGLang router 0.3.2"
+_LLM_D, DYNAMO, _SGLANG = "llm-d", "Dynamo 1.6.1", "SGLang router 0.3.2"
 _SGLANG_POLICIES = {
     RouterName.RANDOM: ["random"],
     RouterName.ROUND_ROBIN: ["round_robin"],
@@ -25,7 +25,7 @@ def router_launch(name: RouterName, page_tokens: int, is_split: bool) -> RouterL
     if name in _SGLANG_POLICIES:
         return _sglang(name, is_split)
     if name in _DYNAMO_MODES:
-        return _dynamo(name, is_split)
+        return _dynamo(name)
     return _llm_d(name, page_tokens, is_split) if name in _LLM_D_CONFIGS else None
 
 
@@ -38,7 +38,7 @@ def _sglang(name: RouterName, is_split: bool) -> RouterLaunch:
     return RouterLaunch(_SGLANG, "", command + workers, None, notes * (name is RouterName.STICKY))
 
 
-def _dynamo(name: RouterName, is_split: bool) -> RouterLaunch:
+def _dynamo(name: RouterName) -> RouterLaunch:
     command = ["python", "-m", "dynamo.frontend", "--router-mode", _DYNAMO_MODES[name]]
     if name is RouterName.DYNAMO_TUNED:
         rules = ROUTERS[name]
@@ -48,9 +48,7 @@ def _dynamo(name: RouterName, is_split: bool) -> RouterLaunch:
             "--router-host-cache-hit-weight": rules.tier_weights[Medium.DRAM],
         }
         command += [word for flag, value in settings.items() for word in (flag, f"{value:g}")]
-    notes = ["Start each replica with python -m dynamo.vllm or dynamo.sglang, and the same flags."]
-    notes += ["Give each one --disaggregation-mode prefill or decode."] * is_split
-    return RouterLaunch(_DYNAMO, "", command, None, notes)
+    return RouterLaunch(DYNAMO, "", command, None, [])
 
 
 def _llm_d(name: RouterName, page_tokens: int, is_split: bool) -> RouterLaunch:

@@ -86,5 +86,5 @@ class Arrivals(Struct):
             self.entry_s[self.timed[turn]] = now_s + self.turnaround_s
         if len(self.follower) and self.follower[request] != NONE:
             follower = self.follower[request]
-            self.entry_s[follower] = max(self.entry_s[follower], now_s)
+            self.entry_s[follower] = max(self.entry_s[follower], now_s + self.turnaround_s)
             self.released.insert(follower, self.entry_s[follower], follower)

@@ -8,7 +8,7 @@ from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Batching
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
-from kvtune.records.choices import ArrivalRule, RouterName
+from kvtune.records.choices import ArrivalRule, Placement, RouterName
 from kvtune.records.common import Settings
 from kvtune.sim.serving import Serving
 
@@ -33,6 +33,7 @@ class Deployment:
     concurrency: int | None = None  # clients that each send the next request once answered
     arrivals: ArrivalRule = ArrivalRule.TIMED
     decode: "Deployment | None" = None
+    counts_slots: bool = True  # as in `Serving`
 
     def in_pages(self, block_tokens: int) -> Self:
         """The same deployment for a trace whose blocks are its pages, if a scheduler can run it."""
@@ -47,7 +48,12 @@ class Deployment:
                 )
         if refusal := scheduler_refusal(plan):
             raise InputError(refusal)
-        return replace(self, plan=plan, decode=self.decode and self.decode.in_pages(block_tokens))
+        paged = replace(self, plan=plan, decode=self.decode and self.decode.in_pages(block_tokens))
+        if paged.decode and paged.has_slot_pool != paged.decode.has_slot_pool:
+            # One compiled loop runs all replicas, so their pools must be of one kind.
+            decode = replace(paged.decode, counts_slots=False)
+            return replace(paged, counts_slots=False, decode=decode)
+        return paged
 
     @property
     def sides(self) -> "tuple[Deployment, ...]":
@@ -75,11 +81,16 @@ class Deployment:
 
     @property
     def serving(self) -> Serving:
-        return Serving(self.cost.replica, self.page_tokens, self.batching)
+        return Serving(self.cost.replica, self.page_tokens, self.batching, self.counts_slots)
 
     @property
     def hybrid(self) -> HybridSetup | None:
         return self.serving.hybrid_setup(self.plan.tiers)
+
+    @property
+    def has_slot_pool(self) -> bool:
+        hybrid = self.hybrid
+        return bool(hybrid and hybrid.has_slot_pool)
 
     @property
     def block_tokens(self) -> int:
@@ -130,6 +141,8 @@ def scheduler_refusal(plan: Plan) -> str | None:
             f"{policy.text} knows the order of future requests, which here depends on the "
             "scheduler. Use it in `kvtune replay`."
         )
+    if plan.has_shared_tier and plan.tiers[-1].placement is Placement.EXCLUSIVE:
+        return "All replicas read the shared tier, so it can't be exclusive. Make it write-through."
     policy = plan.tiers[0].policy
     if policy.info.rules.skips_served_head or dict(policy.arguments).get("min_return"):
         return (

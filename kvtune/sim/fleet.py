@@ -74,8 +74,9 @@ def run_fleet(
     deployment = deployment.in_pages(trace.block_tokens)
     trace = in_pages(trace, deployment.page_tokens, deployment.hybrid)
     if not is_sent.any():
+        pool_tokens = min(side.pool_tokens for side in deployment.sides)
         raise InputError(
-            f"no request fits in {deployment.pool_tokens:,} tokens of HBM with its output. "
+            f"no request fits in {pool_tokens:,} tokens of HBM with its output. "
             "Give it a larger pool with --hbm."
         )
     due_s, longest_tokens = entry_times_s(trace, deployment), int(most_tokens(trace)[is_sent].max())

@@ -89,12 +89,13 @@ class Scheduler(Struct):
         while budget:
             if place >= state.running:
                 may_admit = state.preemptions == preemptions_before and self.could_admit()
-                if may_admit and must_sort:
-                    self.waiting.sort_by_hits(self.pool)
+                if not may_admit:
+                    break
+                seen_step = int(state.steps) if sees_all else self.last_seen_step()
+                if must_sort:
+                    self.waiting.sort_by_hits(self.pool, seen_step)
                     must_sort = False
-                if not (
-                    may_admit and (sees_all or self.sees_first()) and self.admit_next(budget, now_s)
-                ):
+                if not (self.waiting.first_came_by(seen_step) and self.admit_next(budget, now_s)):
                     break
             now = Moment(self.running[place], now_s)
             row, place = self.requests[now.request], place + 1
@@ -116,13 +117,11 @@ class Scheduler(Struct):
             self.count_steps(1, tokens)
             state.prefill_step = state.steps if has_prefill else state.prefill_step
 
-    def sees_first(self) -> bool:
-        """Whether the first waiting request came before this step was scheduled."""
-        state, arrival_step = self.state, self.requests[self.waiting.first()].arrival_step
-        poll_steps = self.poll_steps * (state.prefill_step < arrival_step)
-        return bool(
-            arrival_step == NONE or state.steps >= arrival_step + self.steps_ahead + poll_steps
-        )
+    def last_seen_step(self) -> int:
+        """Requests that arrived during this step, or earlier, came before the next was planned."""
+        planned_step = self.state.steps - self.steps_ahead
+        polled_step = max(planned_step - self.poll_steps, self.state.prefill_step)
+        return int(max(min(planned_step, polled_step), NONE))
 
     def could_admit(self) -> bool:
         state = self.state
@@ -156,8 +155,9 @@ class Scheduler(Struct):
         state.running += 1
         offered_blocks, row.computed_tokens = 0, hit_tokens
         row.load_s += pool.load_s(now.request)
-        row.ready_s = pool.start_loads(now)
+        row.ready_s = max(row.ready_s, pool.start_loads(now))  # preemption doesn't speed one up
         if row.awaits_transfer:
+            pool.hierarchy.note_use(now.request)
             row.awaits_transfer, row.taken_over_s = False, now_s
             row.ready_s = self.transfers.start(row, self.number, cached_tokens, now_s)
         elif row.was_admitted:
@@ -214,6 +214,9 @@ class Scheduler(Struct):
                 self.running[kept] = request
                 kept += 1
         state.running = kept
+        # What rounding leaves of these sums would decide every tie between idle replicas.
+        state.expected_prefill *= state.unprefilled > 0
+        state.decode_s *= self.unfinished() > 0
 
     def end_prefill(self, row: Row, now: Moment) -> None:
         self.pool.publish(row, now)
@@ -236,7 +239,8 @@ class Scheduler(Struct):
         state.finished += 1
         state.finished_output_tokens += row.tokens - row.input_tokens
         if self.hands_over:
-            row.awaits_transfer, row.was_looked_up, row.reached_tokens = True, False, 0
+            row.awaits_transfer, row.was_looked_up = True, False
+            row.reached_tokens -= 1  # running the last token again is no waste
             self.arrivals.note_prefill(now.request, now.time_s)
         else:
             self.arrivals.note_answer(now.request, now.time_s)

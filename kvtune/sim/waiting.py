@@ -49,6 +49,9 @@ class WaitingQueue(Struct):
     def first(self) -> int:
         return int(self.ends.first)
 
+    def first_came_by(self, step: int) -> bool:
+        return bool(self.length() and self.requests[self.first()].arrival_step <= step)
+
     def push_back(self, request: int) -> None:
         ends, self.requests[request].next_waiting = self.ends, NONE
         if ends.length:
@@ -72,14 +75,14 @@ class WaitingQueue(Struct):
         return len(self.sorted_requests) > 0
 
     @out_of_line
-    def sort_by_hits(self, pool: Pool) -> None:
-        """Stably, longest hit first. Preempted requests stay at the front."""
+    def sort_by_hits(self, pool: Pool, seen_step: int) -> None:
+        """Sort those that came by `seen_step`, stably. Preempted requests stay at the front."""
         if self.length() > self.sorts_up_to or pool.used_pages() < self.sorts_from_pages:
             return
         requests, hits, tiers = self.sorted_requests, self.sorted_hits, pool.hierarchy.tiers
-        count = min(self.length(), len(requests))
-        for taken in range(count):
-            request, place = self.pop_front(), taken
+        count = 0
+        while count < len(requests) and self.first_came_by(seen_step):
+            request, place, count = self.pop_front(), count, count + 1
             row, hit_blocks = self.requests[request], 0
             pool.look_up(row, request)
             for level in range(min(self.sorts_by_tiers, tiers.length())):

@@ -21,7 +21,7 @@ def pool_gib(**options):
 
 
 def flags(model, **options):
-    deployment, engine, _ = deployed(model, **options)
+    deployment, engine, *_ = deployed(model, **options)
     return " ".join(engine.launch(deployment.plan).args)
 
 

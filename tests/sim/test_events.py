@@ -1,4 +1,4 @@
-"""What couples replicas: answers that cause arrivals, and tiers that they share."""
+"""The order of a fleet's events: answers that cause arrivals, and steps that are skipped."""
 
 import random
 
@@ -8,45 +8,47 @@ import pytest
 from kvtune.engines.engine import Batching
 from kvtune.records.choices import RouterName
 from kvtune.traces.shaping import with_output
-from tests.support.advice import COLD_S, COST
-from tests.support.serving import served
+from tests.support.serving import ROUND_COST, in_ms, served, served_roundly
 from tests.support.traces import branching_prompts, letters, trace_of
 
 
-def test_an_answer_causes_an_arrival():
-    # One client sends three prompts that the trace has at 0, 0 and 5 s, to two replicas in turn.
-    trace = trace_of([[n] * 16 for n in range(3)], times_s=[0, 0, 5], block_tokens=512)
-    fleet = {"replicas": 2, "router": "round-robin"}
-    run = served(trace, ("lru", 90), waits_for=np.array([-1, 0, 1]), **fleet)
-    assert run.entry_s == pytest.approx([0, COLD_S, 5], abs=1e-4)
-    assert run.requests.last_token_s == pytest.approx([COLD_S, 2 * COLD_S, 5 + COLD_S], abs=2e-4)
+def turns(times_ms, conversations="xxx", **fleet):
+    """Each takes 110 ms to its first token, and 10 ms more to its last."""
+    options = {"output_tokens": 11, "conversations": list(conversations)}
+    return served_roundly("A B C", times_ms, arrivals="after-answer", **options, **fleet)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_turn_waits_for_the_last_answer_and_for_its_own_time(replicas):
+    run = turns([0, 0, 5000], replicas=replicas, router="round-robin")
+    assert in_ms(run.entry_s) == [0, 120, 5000]
+    assert in_ms(run.late_s) == [0, 120, 0]
+    assert in_ms(run.ttft_s) == [110, 110, 110]
+
+
+def test_a_turn_waits_for_no_other_conversation():
+    assert in_ms(turns([0, 1, 2], "xyx", replicas=2).entry_s) == [0, 1, 120]
+
+
+def test_a_turn_is_sent_once_the_answer_has_passed_the_front_end():
+    run = turns([0, 0, 0], cost=ROUND_COST.overridden(front_end_s=0.03))
+    assert in_ms(run.e2e_s) == [150, 150, 150]
+    assert in_ms(run.sent_s) == [0, 150, 300]
+
+
+def test_a_turn_waits_for_the_decode_replica():
+    # 110 ms of prefill, 55 of transfer, and 11 steps.
+    assert in_ms(turns([0, 0, 0], decoders=1).entry_s) == [0, 176, 352]
 
 
 def test_nobody_waits_for_a_request_that_is_refused():
-    run = served(trace_of(letters("ABC D")), ("lru", 2), waits_for=np.array([-1, 0]))
+    trace = trace_of(letters("ABC D"), conversations=["x", "x"])
+    run = served(trace, ("lru", 2), arrivals="after-answer")
     assert (run.was_served.tolist(), run.entry_s[1]) == ([False, True], 1)
-
-
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_shared_tier_serves_what_another_replica_computed(is_shared):
-    trace = trace_of(letters("AB AB"), extra_tokens=1)
-    below = ("lru", 9, "write-through", is_shared)
-    run = served(trace, ("lru", 4), below, replicas=2, router="round-robin")
-    assert run.ledger.hit_blocks.tolist() == [[0, 0], [0, 2 * is_shared]]
-
-
-def test_replicas_queue_for_a_shared_link():
-    # Replicas 1 and 2 both load the 1 GiB that replica 0 computed.
-    trace = trace_of([[7] * 16] * 3, times_s=[0, 1, 1], block_tokens=512, extra_tokens=1)
-    below = ("lru", 90, "write-through", True)
-    run = served(trace, ("lru", 20), below, replicas=3, router="round-robin")
-    load_s = COST.load_time_s("dram", 8192)
-    assert run.requests.ready_s[1:] - 1 == pytest.approx([load_s, 2 * load_s])
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_skipping_ahead_changes_nothing(seed):
-    """A fleet whose requests may wait for answers takes every step singly, in turn."""
     rng, prompts = random.Random(seed), branching_prompts(seed)
     trace = trace_of(
         prompts,
@@ -63,7 +65,7 @@ def test_skipping_ahead_changes_nothing(seed):
         "router": rng.choice(list(RouterName)),
     }
     quick = served(trace, *tiers, **fleet)
-    single = served(trace, *tiers, waits_for=np.full(len(trace), -1), **fleet)
+    single = served(trace, *tiers, skips_ahead=False, **fleet)
     assert quick.counts == single.counts
     assert quick.requests.tolist() == single.requests.tolist()
     assert quick.gaps.counts.tolist() == single.gaps.counts.tolist()

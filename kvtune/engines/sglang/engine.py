@@ -43,6 +43,7 @@ _ROLE_ARGS = {
 
 class Sglang(Engine):
     title = VERSION
+    dynamo_program = ("python", "-m", "dynamo.sglang", "--model-path", "MODEL")
     cache_aware_admission = "schedule_policy", SchedulePolicy.LPM
 
     @classmethod

@@ -40,7 +40,7 @@ def start_core(argv):
 
 
 def prompt_of(load, request):
-    """Each block repeats the two digits of its number. A partial last block is the request's own."""
+    """Each block repeats the two digits of its number. A partial block is the request's own."""
     blocks = load["blocks"][load["first_block"][request] : load["first_block"][request + 1]]
     numbers = np.append(blocks, TOKEN_BASE**2 - 1 - request)
     digits = FIRST_PLAIN_TOKEN + np.stack(np.divmod(numbers, TOKEN_BASE), axis=1)

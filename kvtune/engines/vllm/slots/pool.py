@@ -30,6 +30,7 @@ _SEAT_FIELDS = (
     "step_start",  # of its latest step
     "step_end",
     "room_tokens",
+    "is_steady",  # it only decodes, and has let go of what its prefill held
     "reserved_slots",  # while it loads
 )
 
@@ -38,7 +39,7 @@ class SlotPool(Pool):
     """It stands in for the top tier of its hierarchy, whose own cache stays empty.
 
     Departure: a decoding request is looked at only when it begins a block, so it lets go of a
-    block up to a block's length late.
+    block up to a block's length late. A request that waits for room isn't tested again then.
     """
 
     hierarchy: HybridHierarchy
@@ -195,6 +196,7 @@ class SlotPool(Pool):
         for number in range(self.groups.length()):
             item_at(self.groups, number).pin_hits(row.seat)
         seat.step_start = seat.step_end = seat.room_tokens = seat.hit_tokens
+        seat.is_steady = False
         if seat.hit_tokens > seat.local_tokens:
             for number in range(self.groups.length()):
                 group = item_at(self.groups, number)
@@ -215,11 +217,15 @@ class SlotPool(Pool):
     def compute(self, row: Row, now: Moment, stop: int) -> bool:
         if stop <= self.room_tokens(row):
             return False
+        was_steady = self.seats[row.seat].is_steady
         self.run_step(row, now, row.computed_tokens, stop)
-        return True
+        return not was_steady
 
     def room_tokens(self, row: Row) -> int:
         return int(self.seats[row.seat].room_tokens)
+
+    def next_findable_tokens(self, row: Row) -> int:
+        return int(row.final_tokens if self.seats[row.seat].is_steady else row.tokens)
 
     def can_extend(self, requests: int) -> bool:
         return 2 * requests * self.groups.length() <= self.free_slots()
@@ -255,8 +261,8 @@ class SlotPool(Pool):
         for number in range(groups.length()):
             item_at(groups, number).give_keys(seat, start, stop, checkpoint)
             item_at(groups, number).release_source(row.seat)
-        is_steady = seat.step_start >= row.input_tokens and stop - seat.step_start <= 2
-        seat.room_tokens = room_tokens if is_steady else stop
+        seat.is_steady = seat.step_start >= row.input_tokens and stop - seat.step_start <= 2
+        seat.room_tokens = room_tokens if seat.is_steady else stop
         seat.step_start, seat.step_end = start, stop
 
     @out_of_line
