@@ -33,6 +33,7 @@ class Request(NamedTuple):
     tenant: str | None = None
     request_type: str | None = None
     namespace: Hashable | None = None  # such as a cache salt: only equal ones share blocks
+    served_hit_tokens: int | None = None
 
 
 class TraceBuilder:
@@ -48,6 +49,7 @@ class TraceBuilder:
         self._input_tokens = array("q")
         self._output_tokens = array("q")
         self._duration_s = array("d")
+        self._served_hit_tokens = array("q")
         self._model = _KeyColumn()
         self._stop_reason = _KeyColumn()
         self._conversation = _KeyColumn()
@@ -71,6 +73,10 @@ class TraceBuilder:
         self._input_tokens.append(request.input_tokens)
         self._output_tokens.append(request.output_tokens)
         self._duration_s.append(request.duration_s)
+        served = request.served_hit_tokens
+        # A prompt that was tokenized again can be shorter than the server's.
+        served = UNKNOWN if served is None else min(served, request.input_tokens)
+        self._served_hit_tokens.append(served)
         self._model.append(request.model)
         self._stop_reason.append(request.stop_reason)
         self._conversation.append(request.conversation)
@@ -122,6 +128,7 @@ class TraceBuilder:
             )
         tree, last_run = build_tree(self._table.chains(), np.asarray(self._chain)[order], blocks)
         duration_s = np.asarray(self._duration_s)[order]
+        served = np.asarray(self._served_hit_tokens)[order]
         conversation, conversations = self._conversation.in_order(order)
         tenant = self._tenant.labels(order)
         return Trace(
@@ -132,6 +139,7 @@ class TraceBuilder:
             input_tokens=input_tokens,
             output_tokens=np.asarray(self._output_tokens)[order],
             duration_s=None if np.isnan(duration_s).all() else duration_s,
+            served_hit_tokens=None if (served == UNKNOWN).all() else served,
             conversation=conversation if conversations else None,
             turn=turns_of(conversation) if conversations else None,
             model=self._model.labels(order),

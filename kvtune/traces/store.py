@@ -98,6 +98,8 @@ def _table(trace: Trace) -> Any:
     if trace.duration_s is not None:
         unknown = np.isnan(trace.duration_s)
         columns["duration_s"] = pa.array(trace.duration_s, pa.float64(), mask=unknown)
+    if (served := trace.served_hit_tokens) is not None:
+        columns["served_hit_tokens"] = pa.array(served, pa.int64(), mask=served == UNKNOWN)
     for name in _NUMBERED:
         if (numbers := getattr(trace, name)) is not None:
             columns[name] = pa.array(numbers, pa.int32(), mask=numbers == UNKNOWN)
@@ -163,6 +165,8 @@ def _optional_columns(table: Any, header: _Header) -> dict[str, Any]:
     for name in header.columns:
         if name == "duration_s":
             columns[name] = _numbers(table, name, "double", MAX_SPAN_S, unknown=np.nan)
+        elif name == "served_hit_tokens":
+            columns[name] = _numbers(table, name, "int64", MAX_REQUEST_TOKENS, unknown=UNKNOWN)
         elif name in _NUMBERED:
             # Arrays get sized by the highest conversation or tenant.
             highest = _LARGEST_INT32 if name == "turn" else table.num_rows - 1

@@ -54,6 +54,7 @@ class Trace:
     model: Labels | None = None
     request_type: Labels | None = None
     stop_reason: Labels | None = None  # why generation ended, such as a tool call
+    served_hit_tokens: Int64s | None = None  # as the real server reported them, or UNKNOWN
     origin: Origin = field(default_factory=Origin)
     keeps_output: bool = False  # a block that holds output is always new, so it is never a hit
     tenant_ids: tuple[str, ...] = ()  # by number, as in the raw files; never stored

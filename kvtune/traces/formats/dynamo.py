@@ -87,6 +87,7 @@ class DynamoReader(IdReader):
             model=call.label("model"),
             conversation=(self.scope, agent) if any(agent) else None,
             duration_s=duration_s,
+            served_hit_tokens=call.count("cached_tokens") if "cached_tokens" in call else None,
             arrival_ns=self.clock.read_ns(call, "request_received_ms"),  # last: it settles the unit
         )
 

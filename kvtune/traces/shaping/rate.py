@@ -22,6 +22,8 @@ def at_rate(trace: Trace, factor: float) -> Trace:
             f"{format_duration(MAX_SPAN_S)}. Give a larger factor."
         )
     paced = replace(trace, arrival_s=np.rint(arrival_ns(trace) / factor) / NS_PER_S)
+    if factor != 1:  # no server saw this load
+        paced = replace(paced, served_hit_tokens=None)
     paced = with_step(paced, {"rate_factor": factor})
     in_all = math.prod(step_values(paced, "rate_factor"))
     message = (

@@ -33,6 +33,7 @@ def in_order(trace: Trace, rows: Int64s) -> Trace:
     blocks, times_ns = trace.blocks[rows], arrival_ns(trace)[rows]
     tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[rows], blocks), blocks)
     duration_s = None if trace.duration_s is None else trace.duration_s[rows]
+    served = None if trace.served_hit_tokens is None else trace.served_hit_tokens[rows]
     conversation, _ = _kept_codes(trace.conversation, rows)
     tenant, old_tenants = _kept_codes(trace.tenant, rows)
     return replace(
@@ -43,6 +44,7 @@ def in_order(trace: Trace, rows: Int64s) -> Trace:
         input_tokens=trace.input_tokens[rows],
         output_tokens=trace.output_tokens[rows],
         duration_s=None if duration_s is None or np.isnan(duration_s).all() else duration_s,
+        served_hit_tokens=None if served is None or (served == UNKNOWN).all() else served,
         conversation=conversation,
         turn=None if conversation is None else turns_of(conversation),
         tenant=tenant,

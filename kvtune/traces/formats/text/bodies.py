@@ -97,6 +97,7 @@ def outcome_of(record: Fields, response: Fields) -> Outcome:
         output_tokens=output_tokens,
         reply=_reply(record, choice) if output_tokens is None else None,
         stop_reason=stop_reason(first_label(choice, *reasons) or first_label(record, *reasons)),
+        served_hit_tokens=_cached_tokens(usage),
     )
 
 
@@ -163,6 +164,12 @@ def _input_tokens(usage: Fields) -> int | None:
     parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     in_parts = sum(first_count(usage, part) or 0 for part in parts)
     return first_count(usage, "prompt_tokens") or in_parts or None
+
+
+def _cached_tokens(usage: Fields) -> int | None:
+    details = section(usage, "prompt_tokens_details", "input_tokens_details")
+    cached = first_count(details, "cached_tokens")
+    return first_count(usage, "cache_read_input_tokens") if cached is None else cached
 
 
 def _reply(record: Fields, choice: Fields) -> str | None:

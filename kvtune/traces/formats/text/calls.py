@@ -31,6 +31,7 @@ class Outcome:
     output_tokens: int | None = None
     reply: str | None = None
     stop_reason: str | None = None
+    served_hit_tokens: int | None = None
 
 
 @dataclass(frozen=True)

@@ -166,6 +166,7 @@ class TextReader(Reader):
             stop_reason=outcome.stop_reason,
             tenant=call.tenant,
             namespace=call.cache_salt,
+            served_hit_tokens=outcome.served_hit_tokens,
         )
 
     def _note(self, call: Call, request: Request) -> None:
