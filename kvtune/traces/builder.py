@@ -14,7 +14,7 @@ from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.io.times import NS_PER_S, span_error
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
 from kvtune.traces.numbering import renumbered, turns_of
-from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
+from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace, kept_tokens
 from kvtune.traces.tree import NO_CHAIN, Int32s, Int64s, build_tree
 
 
@@ -37,9 +37,13 @@ class Request(NamedTuple):
 
 
 class TraceBuilder:
-    """Blocks are shared among the requests of one model and namespace inside one scope."""
+    """Blocks are shared among the requests of one model and namespace inside one scope.
 
-    def __init__(self) -> None:
+    With `keeps_output`, a request's ids go on through its output.
+    """
+
+    def __init__(self, keeps_output: bool = False) -> None:
+        self._keeps_output = keeps_output
         self.block_tokens: int | None = None
         self._table = ChainTable()
         self._spaces: dict[Hashable, IdSpace] = {}
@@ -95,7 +99,8 @@ class TraceBuilder:
         return self._table.add(NO_CHAIN, 0) if blocks else NO_CHAIN
 
     def _insert(self, request: Request) -> int:
-        blocks = request.input_tokens // request.block_tokens
+        kept_output = max(request.output_tokens - 1, 0) if self._keeps_output else 0
+        blocks = (request.input_tokens + kept_output) // request.block_tokens
         if request.packed_ids is None:
             self.requests_without_ids += 1
             return self._unshared_chain(blocks)
@@ -114,9 +119,10 @@ class TraceBuilder:
         if arrival_s[-1] > MAX_SPAN_S:
             raise span_error()
         input_tokens = np.asarray(self._input_tokens)[order]
-        blocks = input_tokens // self.block_tokens
+        output_tokens = np.asarray(self._output_tokens)[order]
+        blocks = kept_tokens(input_tokens, output_tokens, self._keeps_output) // self.block_tokens
         has_ids = self.requests_without_ids < len(self)
-        if not blocks.any():
+        if input_tokens.max() < self.block_tokens:
             remedy = (
                 "Check --block-size, or record the trace with smaller blocks."
                 if has_ids
@@ -137,7 +143,7 @@ class TraceBuilder:
             arrival_s=arrival_s,
             last_run=last_run,
             input_tokens=input_tokens,
-            output_tokens=np.asarray(self._output_tokens)[order],
+            output_tokens=output_tokens,
             duration_s=None if np.isnan(duration_s).all() else duration_s,
             served_hit_tokens=None if (served == UNKNOWN).all() else served,
             conversation=conversation if conversations else None,
@@ -148,6 +154,7 @@ class TraceBuilder:
             tenant=tenant.codes if tenant else None,
             tenant_ids=tenant.names if tenant else (),
             origin=replace(origin, has_ids=has_ids),
+            keeps_output=self._keeps_output,
         )
 
 

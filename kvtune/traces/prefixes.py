@@ -41,6 +41,11 @@ def traced_to_first_users(seen: Int64s, earlier: Int64s) -> Prefixes:
     return Prefixes(seen, source)
 
 
+def with_new_output(prefixes: Prefixes, prompt_blocks: Int64s) -> Prefixes:
+    """An answer that was given before is generated again, into blocks of its own."""
+    return traced_to_first_users(np.minimum(prefixes.blocks, prompt_blocks), prefixes.request)
+
+
 def rescaled(prefixes: Prefixes, old_block_tokens: int, new_block_tokens: int) -> Prefixes:
     """A new block was seen before if all of its tokens lie in old blocks that were."""
     seen = prefixes.blocks * old_block_tokens // new_block_tokens

@@ -22,7 +22,9 @@ class Format:
 
 # Detection takes the first that recognizes a file, so a dialect goes above its parent format.
 _REGISTERED = (
+    Format("recording", "What kvtune's recorder writes inside vLLM"),
     Format("lcp", "libCacheSim's binary prefix traces"),
+    Format("sglang", "SGLang's request log, alone or among the server's other output"),
     Format("freeinference", "FreeInference agent sessions, one per line"),
     Format("weka", "WEKA (kv-cache-tester) agent sessions, one per file or per line"),
     Format("dynamo", "Dynamo request traces"),

@@ -21,8 +21,8 @@ def mixed(traces: Sequence[Trace]) -> Trace:
     """All start at time zero, and no two share a block, a conversation or a tenant."""
     if len({trace.keeps_output for trace in traces}) > 1:
         raise InputError(
-            "only some of these traces were ingested with --count-generated, so they can't be "
-            "mixed. Ingest all of them in the same way."
+            "only some of these traces are recordings or were ingested with --count-generated, so "
+            "they can't be mixed. Ingest the others with that option too."
         )
     block_tokens = math.gcd(*(trace.block_tokens for trace in _with_ids(traces) or traces))
     parts = [in_blocks_of(trace, block_tokens) for trace in traces]

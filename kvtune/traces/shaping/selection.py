@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from kvtune.errors import InputError
 from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.numbering import renumbered, turns_of
-from kvtune.traces.prefixes import prefixes_in, tree_of
+from kvtune.traces.prefixes import prefixes_in, tree_of, with_new_output
 from kvtune.traces.shaping.rate import arrival_ns
 from kvtune.traces.trace import UNKNOWN, Labels, Trace
 from kvtune.traces.tree import Int32s, Int64s
@@ -31,7 +31,10 @@ def in_order(trace: Trace, rows: Int64s) -> Trace:
             "be cached. Select more of the trace."
         )
     blocks, times_ns = trace.blocks[rows], arrival_ns(trace)[rows]
-    tree, last_run = tree_of(prefixes_in(trace.tree, trace.last_run[rows], blocks), blocks)
+    prefixes = prefixes_in(trace.tree, trace.last_run[rows], blocks)
+    if trace.keeps_output:  # copies of a request may share its answer
+        prefixes = with_new_output(prefixes, trace.prompt_blocks[rows])
+    tree, last_run = tree_of(prefixes, blocks)
     duration_s = None if trace.duration_s is None else trace.duration_s[rows]
     served = None if trace.served_hit_tokens is None else trace.served_hit_tokens[rows]
     conversation, _ = _kept_codes(trace.conversation, rows)
