@@ -19,6 +19,7 @@ _COLUMN_REMEDY = (
     "--column output_tokens=NAME, and --column block_ids=NAME if it has ids"
 )
 _TABLE = "table"
+_LOG = "sglang"  # its reader takes lines from the stream, so no other may sample that first
 _BINARY_FORMATS = ("lcp",)
 
 
@@ -31,7 +32,7 @@ def check_format_allows_columns(options: ReadOptions) -> None:
 
 def is_bystander(source: Source, options: ReadOptions) -> bool:
     """Tell a README or a manifest from a damaged trace, which must stay an error."""
-    if is_parquet(source) or _DATA_FILE.search(source.name):
+    if is_parquet(source) or _DATA_FILE.search(source.name) or _is_log(source, options):
         return False
     if _JSON_FILE.search(source.name):
         return not _is_trace(source, options) and source.is_one_object()
@@ -46,7 +47,7 @@ def is_bystander(source: Source, options: ReadOptions) -> bool:
 def format_of(source: Source, options: ReadOptions, previous: str | None) -> str:
     source.check_readable()
     wants_table = bool(options.columns) or options.format == _TABLE
-    detected = _TABLE if wants_table else _detect(source)
+    detected = _TABLE if wants_table else _LOG if _is_log(source, options) else _detect(source)
     if detected == _TABLE and not wants_table and options.format and source.is_json:
         detected = None  # a table's usual names say less than the user does
     if options.format and detected and detected != options.format:
@@ -54,7 +55,7 @@ def format_of(source: Source, options: ReadOptions, previous: str | None) -> str
             f"{source.name}: is a {detected} trace, but --format is {options.format}. "
             "Drop the option, or name the right format."
         )
-    name = options.format or detected or previous
+    name = options.format or detected or (None if previous == _LOG else previous)
     if name is None:
         raise _unrecognized(source)
     return name
@@ -62,6 +63,11 @@ def format_of(source: Source, options: ReadOptions, previous: str | None) -> str
 
 def _detect(source: Source) -> str | None:
     return next((name for name in FORMATS if FORMATS[name].reader().recognizes(source)), None)
+
+
+def _is_log(source: Source, options: ReadOptions) -> bool:
+    is_named = options.format == _LOG and not _JSON_START.match(source.head)
+    return is_named or FORMATS[_LOG].reader().recognizes(source)
 
 
 def _is_trace(source: Source, options: ReadOptions) -> bool:

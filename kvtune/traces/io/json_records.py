@@ -44,6 +44,12 @@ def json_records(stream: BinaryIO, head: bytes, name: str) -> Iterator[Record]:
     return (_decode(line, text) for line, text in texts)
 
 
+def logged_records(stream: BinaryIO, name: str, mark: re.Pattern[bytes]) -> Iterator[Record]:
+    """Yield the object that ends each line with `mark`, whatever a logger put in front of it."""
+    lines = ((number, line) for number, line in _lines(stream, name) if mark.search(line))
+    return (_decode(number, line[max(line.find(b'{"'), 0) :]) for number, line in lines)
+
+
 def _is_json_lines(head: bytes) -> bool:
     if _ARRAY_START.match(head) or (b"\r" in head.strip() and b"\n" not in head):
         return False
