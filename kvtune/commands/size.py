@@ -83,8 +83,15 @@ class SizeOptions(SweepOptions, PriceOptions, LatencyOptions, ServerOptions, sec
         most = self.replicas or self.max_replicas or _USUAL_MOST_REPLICAS
         if least > most or most > (self.max_replicas or most):
             raise InputError("this fleet has more replicas than --max-replicas allows. Raise it.")
-        shapes = list(self._shapes())
         limits = {Medium.DRAM.value: self.max_dram, Medium.SSD.value: self.max_ssd}
+        for tier, limit in limits.items():
+            if (size := getattr(self, tier)) and limit:
+                raise InputError(f"--{tier} fixes what --max-{tier} limits. Keep one of them.")
+            if size == "0":
+                raise InputError(
+                    f"--{tier} 0 is no size. For a fleet without, give --max-{tier} 0."
+                )
+        shapes = list(self._shapes())
         return Space(
             shapes=shapes,
             routers=[*dict.fromkeys(parsed_list("--router", self.router, parse_router))]
@@ -105,6 +112,8 @@ class SizeOptions(SweepOptions, PriceOptions, LatencyOptions, ServerOptions, sec
 
         named = parsed_list("--gpu", self.gpu, str) or [*filter(None, self.gpu_prices())]
         gpus, model = dict.fromkeys(named or [DEFAULT_GPU]), load_model(self.model)
+        for name in self.gpu_prices().keys() - {"", *(load_gpu(gpu).base_name for gpu in gpus)}:
+            parsed("--gpu-price", name, load_gpu)
         given_tps = dict.fromkeys(parsed_list("--tp", self.tp, _count))
         tps = given_tps or [tp for tp in model.tp_choices() if tp.bit_count() == 1]
         if len(gpus) * len(given_tps or [1]) > _MOST_SHAPES:
@@ -154,7 +163,15 @@ def size(source: TraceSource, options: SizeOptions, progress: Progress = SILENT)
 
     with options.sweeper(progress) as sweeper:
         report = size_fleet(source.load(), SizeQuestion(space, goals, prices, with_users), sweeper)
-    if len(report.settings["searched"]["gpus"]) > 1 and "" in options.gpu_prices():
+    searched = report.settings["searched"]
+    if (options.hbm or options.num_gpu_blocks) and len(searched["gpus"]) * len(searched["tp"]) > 1:
+        flag = "--hbm" if options.hbm else "--num-gpu-blocks"
+        message = (
+            f"{flag} gives every GPU type and --tp the same pool, though more memory would hold "
+            "more. Fix --gpu and --tp too, or leave it out."
+        )
+        report.warnings.append(Notice("one_hbm_size", message))
+    if len(searched["gpus"]) > 1 and "" in options.gpu_prices():
         message = "GPUs of several types have one price here. Name each, like h100=2.5,h200=3."
         report.warnings.append(Notice("one_gpu_price", message))
     report.reading = msgspec.to_builtins(source.reading.given())

@@ -145,6 +145,45 @@ def test_a_pick_within_the_time_error_is_called_so(kvtune, stored, goal, is_safe
     assert ("enough to miss the goal" in words(done)) != is_safe
 
 
+def test_longer_times_also_lengthen_the_queue(kvtune, stored):
+    """A prompt every 0.29 s never waits. At 17% longer it takes 0.32 s, and the queue grows."""
+    trace = stored(cycle(300, 0.29, requests=300))
+    report = kvtune("size", trace, SMALL, "--slo ttft-p99=1s --json").document
+    assert (report["best"]["replicas"], report["safe"]["replicas"]) == (1, 2)
+    text = words(kvtune("size", trace, SMALL, "--slo ttft-p99=1s --gpu-price 0"))
+    assert "The safe fleet has more GPUs." in text
+    text = words(kvtune("size", trace, SMALL, "--slo ttft-p99=1s --replicas 1"))
+    assert "No searched fleet like it has that margin." in text
+
+
+@pytest.mark.parametrize(("goal", "is_overloaded"), [("1s", False), ("2min", True)])
+def test_a_pick_that_only_outlasts_the_trace_is_called_so(kvtune, all_new, goal, is_overloaded):
+    """One replica clears the 30 s of arrivals in 81 s."""
+    report = kvtune("size", all_new, SMALL, f"--slo ttft-p99={goal} --json").document
+    assert ("overloaded" in [each["code"] for each in report["warnings"]]) == is_overloaded
+
+
+def test_an_ssd_is_searched_where_dram_is_ruled_out(kvtune, recurring):
+    options = f"{SMALL} --slo ttft-p50=1s --max-dram 0 --ssd-bandwidth 40GB/s --json"
+    report = kvtune("size", recurring, options).document
+    assert (report["best"]["replicas"], report["best"]["dram_bytes"]) == (1, 0)
+    assert report["settings"]["searched"]["tiers"] == ["ssd"]
+
+
+def test_the_headline_counts_the_gpus_and_memory_of_a_split(kvtune, all_new):
+    fleet = "--replicas 4 --prefill-replicas 3 --decode-tp 2 --dram 20GiB --router least-load"
+    assert words(kvtune("size", all_new, SMALL, fleet, "--slo ttft-p99=2s")).startswith(
+        "Use 4 replicas of 1 x h100 (3 for prefill, 5 GPUs in all) with 20 GiB of DRAM a prefill"
+    )
+
+
+@pytest.mark.parametrize(("tp", "warns"), [("1", False), ("1,2", True)])
+def test_one_pool_for_several_kinds_of_replica_is_pointed_out(kvtune, stored, tp, warns):
+    options = f"{MODEL} --hbm 90blocks --tp {tp} --slo ttft-p99=1s --json"
+    report = kvtune("size", stored(cycle(30, 1.0, requests=30)), options).document
+    assert ("one_hbm_size" in [each["code"] for each in report["warnings"]]) == warns
+
+
 def test_headroom_is_where_the_replica_fills(kvtune, stored):
     """A prompt every 0.35 s leaves room for 28% more."""
     trace = stored(cycle(1000, 0.35, requests=1000))
@@ -198,6 +237,9 @@ def test_from_python(all_new):
         ("--slo ttft-p99=1s --gpu-price nan", "--gpu-price"),
         ("--slo ttft-p99=1s --dram-price 1", "Add --gpu-price"),
         ("--slo ttft-p99=1s --max-dram 9blocks", "not in bytes"),
+        ("--slo ttft-p99=1s --dram 1TiB --max-dram 9GiB", "Keep one of them"),
+        ("--slo ttft-p99=1s --ssd 0", "--max-ssd 0"),
+        ("--slo ttft-p99=1s --gpu h200 --gpu-price 2,h20=3", "unknown GPU 'h20'"),
     ],
 )
 def test_absurd_questions_are_refused_before_the_trace_is_read(kvtune, options, message):

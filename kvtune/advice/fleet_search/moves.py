@@ -39,7 +39,7 @@ class Moves:
             gpus = self.space.shapes[choice.shape].cost.replica.tp
             staging = self._sizes(choice, Medium.DRAM, gpus * STAGING_BYTES_PER_GPU - 1)[:1]
             drams = staging + self._sizes(choice, Medium.DRAM, self._hbm_bytes(choice))[-1:]
-        lines += [self.line(choice, Medium.SSD, {Medium.DRAM: dram}) for dram in drams]
+        lines += [self.line(choice, Medium.SSD, {Medium.DRAM: dram}) for dram in drams or [0]]
         shared = (self.line(choice, Medium.SHARED, {Medium.DRAM: d}) for d in (0, *drams[:1]))
         return [line for line in (*lines, next(filter(None, shared), [])) if line]
 

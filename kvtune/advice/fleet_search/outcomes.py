@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from kvtune.advice.costs import cost_per_month, fleet_bytes
+from kvtune.advice.diagnosis import is_overloaded
 from kvtune.advice.fleet_search.bottleneck import bottleneck_of
 from kvtune.advice.fleet_search.space import Choice, Space
 from kvtune.advice.fleet_spec import Deployed
@@ -34,6 +35,7 @@ class Outcome:
     worst_goal: GoalResult
     bottleneck: tuple[Bottleneck, float | None]  # for that goal
     notices: list[Notice]
+    is_overloaded: bool
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,10 @@ class GoalTrial:
     def run(self, deployment: Deployment, on_progress: Report) -> Outcome:
         run = run_fleet(self.trace, deployment, on_progress)
         result = FleetTrial(self.trace, run.was_served, self.goals).trial_of(deployment, run).result
+        notices, is_behind = lateness_notices(run), is_overloaded(run)
         worst = max(result.goals, key=lambda goal: goal.ratio)
         rejected, limit = np.count_nonzero(~run.was_served), bottleneck_of(self.trace, run, worst)
-        return Outcome(result, run.tpot_mean_s, int(rejected), worst, limit, lateness_notices(run))
+        return Outcome(result, run.tpot_mean_s, int(rejected), worst, limit, notices, is_behind)
 
 
 class Outcomes:

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from kvtune.advice.costs import fleet_bytes, unpriced_notices
 from kvtune.advice.fleet_search.floors import Unloaded, worst_ratio
+from kvtune.advice.fleet_search.margin import Margin, has_margin
 from kvtune.advice.fleet_search.moves import Moves
 from kvtune.advice.fleet_search.outcomes import GoalTrial, Outcomes
 from kvtune.advice.fleet_search.search import FleetSearch
@@ -22,12 +23,13 @@ from kvtune.models.time_errors import typical_errors
 from kvtune.records.choices import HitRule
 from kvtune.records.common import Notice
 from kvtune.records.fleet_size import Candidate, FleetSize, Limit, OrderItem, UsersHeadroom
-from kvtune.records.latency import Goal, GoalResult
+from kvtune.records.latency import Goal
 from kvtune.records.media import Medium
 from kvtune.records.prices import GPUS, Prices
 from kvtune.sim.hybrid_caveats import hybrid_notices
 from kvtune.sim.sweep import Report, Sweeper
 from kvtune.traces.trace import Trace
+from kvtune.units import format_duration
 
 _FLOOR_SLACK = 1.02  # the floor takes a prompt's steps as equal, which they aren't quite
 _MORE_USERS = ((1.05, 1.1), (1.2, 1.35), (1.5, 2.0))
@@ -65,7 +67,7 @@ def size_fleet(trace: Trace, question: SizeQuestion, sweeper: Sweeper) -> FleetS
         fewer = space.with_servers(best, best.servers - 1)
         fewer = fewer if best.servers > space.least_servers and fewer in outcomes.done else None
         bare = _enough_of(search, best.with_memory({}), search.meets) if best.memory else None
-        if all(_has_margin(floor.goal, errors) for floor in floors[best.shape]):
+        if all(has_margin(floor.goal, errors) for floor in floors[best.shape]):
             safe = _safe(search, best, errors)
     limited = outcomes.done[fewer or shown]
     start = launches(deployed, deployment.plan) if best else Launches(None, None, None)
@@ -138,23 +140,14 @@ def _enough_of(
     return search.fewest_servers(grown, passes) if passes(grown) else None
 
 
-def _has_margin(goal: GoalResult, errors: dict[str, float]) -> bool:
-    return goal.ratio * (1 + errors[goal.metric]) <= 1
-
-
 def _safe(search: FleetSearch, best: Choice, errors: dict[str, float]) -> Choice | None:
     """The pick with more replicas, or with any memory that was tried, whichever is cheaper."""
-    outcomes = search.outcomes
-
-    def is_safe(choice: Choice) -> bool:
-        goals = outcomes.done[choice].result.goals if search.meets(choice) else None
-        return goals is not None and all(_has_margin(goal, errors) for goal in goals)
-
+    outcomes, is_safe = search.outcomes, Margin(search.outcomes, errors).holds
     if is_safe(best):
         return best
     _enough_of(search, best, is_safe)
     alike = [c for c in outcomes.done if (c.shape, c.router) == (best.shape, best.router)]
-    return min(filter(is_safe, alike), key=outcomes.expense, default=None)
+    return next(filter(is_safe, sorted(alike, key=outcomes.expense)), None)
 
 
 def _users_headroom(question: SizeQuestion, best: Choice, sweeper: Sweeper) -> UsersHeadroom:
@@ -234,6 +227,12 @@ def _warnings(outcomes: Outcomes, shown: Choice, deployed: Deployed, is_pick: bo
             "their output. They are refused, and count as missing the goal."
         )
         warnings.append(Notice("requests_rejected", message))
+    if is_pick and outcome.is_overloaded:
+        message = (
+            "The pick is overloaded: a queue stands for much of the run. If this load lasts longer "
+            f"than the trace's {format_duration(trace.arrival_s[-1])}, it may miss the goal."
+        )
+        warnings.append(Notice("overloaded", message))
     if is_pick:
         rates = write_rates_of(outcome.result, deployment.replicas, float(trace.arrival_s[-1]))
         warnings += deployed.engine.caveats(deployment.plan, rates)

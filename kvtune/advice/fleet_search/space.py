@@ -80,7 +80,8 @@ class Space:
 
     def free_tiers(self, shape: int) -> list[str]:
         tiers = [Medium.DRAM, Medium.SSD, *[Medium.SHARED] * self.searches_shared]
-        return [tier for tier in tiers if tier not in self.shapes[shape].sizes]
+        given = self.shapes[shape].sizes
+        return [tier for tier in tiers if tier not in given and self.most_bytes.get(tier) != 0]
 
     def sizes_bytes(self, shape: int, tier: str, least_bytes: int, enough_bytes: int) -> list[int]:
         """Round sizes above `least_bytes`, up to the first that is enough or to a server's most."""

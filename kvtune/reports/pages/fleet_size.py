@@ -61,10 +61,13 @@ def worst(fleet: Candidate) -> GoalResult:
 
 def described(fleet: Candidate) -> str:
     text = f"{counted(fleet.replicas, 'replica')} of {fleet.tp} x {fleet.gpu}"
-    text += f" ({fleet.prefill_replicas:,} for prefill)" * bool(fleet.prefill_replicas)
+    asides = [f"{fleet.prefill_replicas:,} for prefill"] * bool(fleet.prefill_replicas)
+    asides += [f"{fleet.gpus:,} GPUs in all"] * (fleet.gpus != fleet.replicas * fleet.tp)
+    text += f" ({', '.join(asides)})" * bool(asides)
     own = {"DRAM": fleet.dram_bytes, "SSD": fleet.ssd_bytes}
     if sizes := [f"{format_bytes(size)} of {name}" for name, size in own.items() if size]:
-        text += f" with {' and '.join(sizes)}" + " each" * (fleet.replicas > 1)
+        each = " a prefill replica" if fleet.prefill_replicas else " each" * (fleet.replicas > 1)
+        text += f" with {' and '.join(sizes)}{each}"
     text += f", a shared store of {format_bytes(fleet.shared_bytes)}" * bool(fleet.shared_bytes)
     return text + f", routed by {fleet.router}" * (fleet.gpus > fleet.tp)
 
@@ -144,9 +147,14 @@ def _margin(report: FleetSize, best: Candidate) -> str:
         return f"The pick holds even if times are {error:.0%} longer, their typical error."
     text = f"Times are typically off by {error:.0%}, enough to miss the goal"
     if report.safe is None:
-        return f"{text}. More replicas don't change that."
+        if any(f.goal.ratio * (1 + errors[f.goal.metric]) > 1 for f in report.floors):
+            return f"{text}. More replicas don't change that."
+        return f"{text}. No searched fleet like it has that margin."
+    if expense(best) in (0, expense(report.safe)):
+        added = "GPUs" if report.safe.gpus > best.gpus else "memory"
+        return f"{text}. The safe fleet has more {added}."
     more = expense(report.safe) / expense(best) - 1
-    return f"{text}. The safe fleet " + (f"costs {more:.0%} more." if more else "has more memory.")
+    return f"{text}. The safe fleet costs {'under 1%' if more < 0.01 else f'{more:.0%}'} more."
 
 
 def _headroom(report: FleetSize) -> str:
