@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from kvtune.advice.recorded_pool import recorded_pool_notices
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines.engine import Engine
 from kvtune.engines.registry import ENGINES
@@ -39,6 +40,7 @@ class FleetSpec:
     batching: Mapping[str, Any] = field(default_factory=dict)
     engine: EngineName = EngineName.VLLM
     page_tokens: int | None = None
+    peer_tiers: tuple[str, ...] = ()  # of the prefill replicas, whose page a decoding one takes
     gpu_blocks: int | None = None  # as vLLM reports them, in place of a size for HBM
     knobs: Mapping[str, Any] = field(default_factory=dict)  # of the top tier's policy
     servers: int = 1  # with data-parallel attention, each has a replica for every rank
@@ -72,6 +74,7 @@ class FleetSpec:
             servers=self.servers - self.prefill_servers,
             sizes={n: size for n, size in self.sizes.items() if n == Medium.HBM and is_alike},
             gpu_blocks=self.gpu_blocks if is_alike else None,
+            peer_tiers=tuple(self.sizes),
             policies={},
             knobs={},
             batching={**self.batching, "prefill_first": False},
@@ -108,8 +111,9 @@ class FleetSpec:
             if name in sizes
         }
         pool_bytes = blocks[Medium.HBM] * block_tokens * replica.capacity_bytes_per_token
-        notices += replica.overfull_notices(pool_bytes)
-        finest_tokens = serving.page_tokens if engine.hybrid else engine.page_tokens
+        notices += replica.overfull_notices(pool_bytes) + recorded_pool_notices(trace, pool_bytes)
+        own_tokens = engine.asked_page_tokens or engine.page_tokens
+        finest_tokens = serving.page_tokens if engine.hybrid else own_tokens
         is_coarse = trace.origin.has_ids and block_tokens > min(serving.page_tokens, finest_tokens)
         if is_coarse and self.engine is not EngineName.ANY:
             notices.append(_coarse_notice(engine, trace))
@@ -130,7 +134,8 @@ class FleetSpec:
     def _engine(self, trace: Trace) -> tuple[Engine, Serving]:
         kind, replica = ENGINES[self.engine], self.cost.replica
         replica = replace(replica, rules=kind.memory_rules(replica, self.sizes))
-        page_tokens = usual_page_tokens(kind.page_tokens_for(replica), trace, replica)
+        needed = kind.page_tokens_needed((*self.sizes, *self.peer_tiers))
+        page_tokens = usual_page_tokens(needed or kind.page_tokens_for(replica), trace, replica)
         batching = replace(kind.default_batching(replica.gpu), **self.batching)
         if batching.scheduler_recv_interval > 1 and self.engine is not EngineName.SGLANG:
             raise InputError("--scheduler-recv-interval is SGLang's. Add --engine sglang.")
@@ -144,7 +149,8 @@ class FleetSpec:
         if hybrid := serving.hybrid_setup([top]):
             rules = replace(replica.rules, capacity_factor=hybrid.capacity_factor)
             serving = replace(serving, replica=replace(replica, rules=rules))
-        return kind(serving.replica, trace.block_tokens, serving.hybrid_setup([top])), serving
+        hybrid, asked = serving.hybrid_setup([top]), self.page_tokens or needed
+        return kind(serving.replica, trace.block_tokens, hybrid, asked), serving
 
     def _plan(self, engine: Engine, capacities_blocks: Mapping[str, int]) -> Plan:
         plan = engine.default_plan(capacities_blocks)

@@ -70,7 +70,9 @@ def planned_fleet(report: StoredPlan, model: str | None = None, **changes: Any) 
     # What was only a default follows the new GPU or trace.
     usual = vars(ENGINES[stored.engine].default_batching(load_gpu(stored.gpu)))
     batching = {key: getattr(stored, key) for key in usual if getattr(stored, key) != usual[key]}
-    usual_pages = report.trace.block_tokens, ENGINES[stored.engine].page_tokens_for(replica)
+    kind = ENGINES[stored.engine]
+    own_page_tokens = kind.page_tokens_needed(plan.names) or kind.page_tokens_for(replica)
+    usual_pages = report.trace.block_tokens, own_page_tokens
     prefill_servers = stored.prefill_replicas // stored.attention_dp
     other_ranks = stored.replicas - stored.prefill_replicas
     decode = {key: getattr(stored, f"decode_{key}") or planned[key] for key in SHARDING}

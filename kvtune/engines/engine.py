@@ -62,6 +62,7 @@ class Engine(ABC):
     replica: Replica
     block_tokens: int
     hybrid: HybridSetup | None = None  # under its default settings
+    asked_page_tokens: int | None = None  # in place of its default
 
     @classmethod
     @abstractmethod
@@ -70,6 +71,11 @@ class Engine(ABC):
     @classmethod
     def page_tokens_for(cls, replica: Replica) -> int:
         return cls.page_tokens
+
+    @classmethod
+    def page_tokens_needed(cls, tiers: Collection[str]) -> int | None:
+        """The page to ask for, if its default doesn't suit these tiers."""
+        return None
 
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:

@@ -197,10 +197,11 @@ def test_sglang_flags():
     assert launch.args == [
         *("--tp-size", "2", "--radix-eviction-policy", "tlru"),
         *("--radix-eviction-policy-config", '{"threshold":2048,"next_prompt_estimate":256}'),
+        *("--page-size", "64"),
         *("--enable-hierarchical-cache", "--hicache-size", "53"),
         *("--hicache-write-policy", "write_through_selective"),
         *("--hicache-storage-backend", "file"),
-        *("--hicache-storage-backend-extra-config", '{"max_size":"536G"}'),
+        *("--hicache-storage-backend-extra-config", '{"max_size":"536G","prefetch_threshold":64}'),
     ]
     assert launch.environment == {"SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR": "/path/to/ssd"}
 
@@ -220,7 +221,6 @@ def test_sglang_has_one_policy_and_one_way_to_write():
     [
         ({"hbm": 0.1, "dram": 0.5}, "rounds down to 0"),
         ({"hbm": 1, "dram": 4, "ssd": 0.5}, "--ssd at least"),
-        (NO_DRAM, "only through DRAM"),
     ],
 )
 def test_sglang_refuses_sizes_that_it_cannot_use(sizes, cause):
@@ -245,7 +245,7 @@ def test_lmcache_flags():
     ]
     assert launch.sidecar[:-1] == [
         *("lmcache", "server", "--eviction-policy", "LRU", "--l1-size-gb", "100"),
-        *("--eviction-trigger-watermark", "0.9", "--l2-adapter"),
+        *("--eviction-trigger-watermark", "0.9", "--l2-prefetch-policy", "retain", "--l2-adapter"),
     ]
     assert json.loads(launch.sidecar[-1]) == {
         "type": "fs_native",

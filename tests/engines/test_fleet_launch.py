@@ -86,7 +86,6 @@ def test_below_dram_vllm_shares_a_folder():
     ("engine", "tiers", "remedy"),
     [
         ("vllm", "ssd shared", "Add --dram"),
-        ("sglang", "shared", "Add --dram"),
         ("sglang", "dram ssd shared", "Leave out --ssd or --shared"),
     ],
 )

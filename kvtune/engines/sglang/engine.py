@@ -19,7 +19,7 @@ from kvtune.records.choices import Placement, SchedulePolicy
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
-from kvtune.units import GB
+from kvtune.units import GB, format_bytes
 
 VERSION = "SGLang 1.0.1"
 
@@ -34,6 +34,8 @@ _CHOICES = (
 )
 _THROUGH, _SELECTIVE, _BACK = "write_through", "write_through_selective", "write_back"
 _STORAGE = (Medium.SSD, Medium.SHARED)
+_STORAGE_PAGE_TOKENS = 64  # storage has an object for each page, and the default page is one token
+_STAGING_RATIO = 1.2  # to the HBM pool: the default --hicache-ratio under buffer_only
 _ROLE_ARGS = {
     Role.BOTH: [],
     Role.PREFILL: ["--disaggregation-mode", "prefill"],
@@ -49,6 +51,10 @@ class Sglang(Engine):
     @classmethod
     def default_batching(cls, gpu: Gpu) -> Batching:
         return default_batching(gpu)
+
+    @classmethod
+    def page_tokens_needed(cls, tiers: Collection[str]) -> int | None:
+        return _STORAGE_PAGE_TOKENS if any(name in _STORAGE for name in tiers) else None
 
     @classmethod
     def memory_rules(cls, replica: Replica, tiers: Collection[str]) -> MemoryRules:
@@ -80,10 +86,15 @@ class Sglang(Engine):
         allowed = {Medium.HBM: _TREE_POLICIES, Medium.DRAM: _TREE_POLICIES, Medium.SSD: [_FILE]}
         allowed[Medium.SHARED] = [mooncake.POLICY]
         storage = [name for name in plan.names if name in _STORAGE]
-        if storage and Medium.DRAM not in plan.names:
+        if self.replica.dcp > 1 and len(plan.tiers) > 1 and not self.replica.model.latent:
             return (
-                f"{VERSION} reaches storage only through DRAM. Add --dram, or leave out "
-                f"--{storage[0]}."
+                f"With --dcp, {VERSION} has tiers below HBM only for a latent (MLA) cache. "
+                "Leave out --dcp or those tiers."
+            )
+        if self.replica.dcp > 1 and storage and Medium.DRAM not in plan.names:
+            return (
+                f"With --dcp, {VERSION} reaches storage only through a DRAM cache. Add --dram, "
+                f"or leave out --{storage[0]}."
             )
         if len(storage) > 1:
             return f"{VERSION} has one storage back end. Leave out --ssd or --shared."
@@ -98,7 +109,9 @@ class Sglang(Engine):
         by_name, environment = plan.by_name, {}
         args = _replica_args(self.replica) + _ROLE_ARGS[role]
         args += _policy_args(plan.tiers[0].policy)
-        args += knob_args(dict(plan.tiers[0].policy.knobs), self.hybrid) if self.hybrid else []
+        page_tokens = self._page_tokens(plan)
+        args += flags.changed_args({"--page-size": page_tokens})
+        args += knob_args(dict(plan.tiers[0].policy.knobs))
         notes = flags.replica_notes(self.replica)
         if dram := by_name.get(Medium.DRAM):
             args += ["--enable-hierarchical-cache", "--hicache-size", str(self._rank_gb(dram))]
@@ -109,10 +122,15 @@ class Sglang(Engine):
                 "--hicache-size is in whole decimal GB for each rank, rounded down: "
                 f"{kept:.1%} of the DRAM that was simulated."
             )
+        elif len(plan.tiers) > 1:
+            args += ["--enable-hierarchical-cache", "--hicache-host-memory-mode", "buffer_only"]
+            staging_bytes = _STAGING_RATIO * tiers.pooled_bytes(self, plan.tiers[0], Medium.DRAM)
+            notes.append(
+                f"Up to {format_bytes(staging_bytes)} of DRAM only stage what moves to and from "
+                "storage. --hicache-size can shrink that, but a longer hit than fits is recomputed."
+            )
         if ssd := by_name.get(Medium.SSD):
-            config = {"max_size": f"{self._rank_gb(ssd)}G"} | dict(ssd.policy.arguments)
-            args += ["--hicache-storage-backend", "file"]
-            args += flags.json_flag("--hicache-storage-backend-extra-config", config)
+            args += _storage_args("file", {"max_size": f"{self._rank_gb(ssd)}G"}, page_tokens)
             environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = flags.SSD_PATH
             notes += [
                 "max_size is in decimal GB for each rank that writes files.",
@@ -121,8 +139,7 @@ class Sglang(Engine):
         master = []
         if store := by_name.get(Medium.SHARED):
             config = {"master_server_address": mooncake.MASTER_ADDRESS}
-            args += ["--hicache-storage-backend", "mooncake"]
-            args += flags.json_flag("--hicache-storage-backend-extra-config", config)
+            args += _storage_args("mooncake", config, page_tokens)
             master = mooncake.master_command(store)
             notes.append(mooncake.size_note(self, store))
         return Launch(VERSION, args, environment, [], notes, _PROGRAM, master)
@@ -132,6 +149,12 @@ class Sglang(Engine):
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         return tiers.single_copy_notices(self, "SGLang", plan.names[1:])
+
+    def _page_tokens(self, plan: Plan) -> int:
+        """A page that was simulated for storage stays, even if the plan then skips that tier."""
+        if self.hybrid:
+            return self.hybrid.engine_page_tokens
+        return self.asked_page_tokens or self.page_tokens_needed(plan.names) or self.page_tokens
 
     def _rank_gb(self, tier: TierSpec) -> int:
         return tiers.rank_bytes(self, tier) // GB
@@ -159,6 +182,13 @@ def _replica_args(replica: Replica) -> list[str]:
     return args + flags.dtype_args(
         replica, fp8_kv="fp8_e4m3", fp8_weights="fp8", state_flag="--mamba-ssm-dtype"
     )
+
+
+def _storage_args(back_end: str, config: Mapping[str, Any], page_tokens: int) -> list[str]:
+    """The simulation loads any hit, where SGLang's default passes over those under 256 tokens."""
+    config = {**config, "prefetch_threshold": page_tokens}
+    extra_config = flags.json_flag("--hicache-storage-backend-extra-config", config)
+    return ["--hicache-storage-backend", back_end, *extra_config]
 
 
 def _write_policy(plan: Plan) -> str:

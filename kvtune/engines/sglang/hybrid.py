@@ -61,6 +61,5 @@ def knob_choices(setup: HybridSetup) -> Iterator[Mapping[str, float]]:
         yield from ({"checkpoints_level": level} for level in (2, 3))
 
 
-def knob_args(knobs: Mapping[str, Any], setup: HybridSetup) -> list[str]:
-    args = ["--page-size", str(setup.engine_page_tokens)]
-    return args + [text for name, value in knobs.items() for text in (_FLAGS[name], str(value))]
+def knob_args(knobs: Mapping[str, Any]) -> list[str]:
+    return [text for name, value in knobs.items() for text in (_FLAGS[name], str(value))]
