@@ -17,7 +17,7 @@ from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
 
 _FLAGS = "--log-requests --log-requests-level 3 --log-requests-format json"
-_EVENT = rb'"event"\s*:\s*"request\.(?:received|finished)'
+_EVENT = rb'"request\.(?:received|finished)"'
 # Start-up can write a lot before the first request, and the default log isn't JSON.
 _OTHER_LINE = re.compile(
     rb'^[^"\n]{0,200}\] (?:server_args=|(?:Receive|Finish): obj=|(?:Prefill|Decode) batch)',
