@@ -111,8 +111,10 @@ class Trace:
         return size(self._source, self._checked(SizeOptions, options))
 
     @_takes(ValidateOptions.DECLARED)
-    def validate(self, plan: FilePath | Recommendation, **options: Any) -> Validation:
-        """Whether real paged attention confirms a recommendation."""
+    def validate(
+        self, plan: FilePath | Recommendation | FleetSize | None = None, **options: Any
+    ) -> Validation:
+        """Whether the server at `url`, or else real paged attention, confirms a plan."""
         return validate(self._source, self._checked(ValidateOptions, options | {"plan": plan}))
 
     def ingest(self, output: FilePath) -> WrittenTrace:

@@ -45,6 +45,8 @@ def _run(command: Command, values: dict[str, Any]) -> None:
         return  # the trace went there
     draw = resolve_name(f"kvtune.reports.pages.{command.page}")
     command.output.from_values(values).emit(result, draw(result))
+    if isinstance(result, Validation) and result.server and result.server.was_interrupted:
+        raise typer.Exit(130)
     refuted = isinstance(result, Validation) and result.verdict is Verdict.REFUTED
     if refuted or not all(gate.passed for gate in getattr(result, "gates", ())):
         raise typer.Exit(1)

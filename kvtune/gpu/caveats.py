@@ -15,7 +15,7 @@ def replay_warnings(runs: Sequence[ArmRuns], options: ValidateOptions, device: s
     if options.counts_work:
         messages["times_are_counted"] = (
             "These times are not a GPU's: they are the tokens and bytes that really ran, priced "
-            "by the cost model. They check the hits and the pages, not the speeds."
+            "by the cost model. Such a run can refute a plan, but never confirm one."
         )
     elif options.device is Device.CPU:
         messages["times_are_cpu"] = (

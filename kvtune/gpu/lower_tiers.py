@@ -19,6 +19,8 @@ from torch import Tensor
 from kvtune.errors import MissingResourceError
 from kvtune.traces.tree import Int64s
 
+PROBE_BYTES = mmap.PAGESIZE  # the least that can be read around the page cache
+
 _READ_THREADS = 8
 
 
@@ -100,6 +102,11 @@ class FileTier(LowerTier):
         targets = self._targets(chunks)
         list(self._readers.map(partial(self._transfer, os.preadv), chunks, targets))
         return targets
+
+    def probe(self, chunks: Sequence[range]) -> None:
+        """Read only the start of each chunk. That overwrites what `fetch` returned."""
+        starts = [target[:1, :PROBE_BYTES] for target in self._targets(chunks)]
+        list(self._readers.map(partial(self._transfer, os.preadv), chunks, starts))
 
     def write(self, blocks: Int64s, pages: Tensor) -> None:
         self._buffer[: len(blocks), : self.page_bytes] = pages

@@ -65,7 +65,7 @@ class Memory:
 
     def prepare_load(
         self, tier: LowerTier, blocks: Int64s, pages: Int64s, chunk_pages: int
-    ) -> tuple[Callable[[], None], Callable[[], None], int]:
+    ) -> tuple[Callable[[], None], Callable[[], None], list[range]]:
         """Return the read of `blocks` into host memory, their copy into `pages`, and its chunks."""
         chunks = tier.chunks_of(blocks, chunk_pages)
         rows, targets = self.pool.pages.rows.view(torch.int64), self.pool.indexes(pages)
@@ -78,7 +78,7 @@ class Memory:
                 landing.copy_(chunk, non_blocking=True)
             rows[targets] = landed[:, : tier.page_bytes].view(torch.int64)
 
-        return lambda: on_host.extend(tier.fetch(chunks)), copy, len(chunks)
+        return lambda: on_host.extend(tier.fetch(chunks)), copy, chunks
 
     def apply(self, moves: Sequence[Moves], running: dict[int, int]) -> None:
         """Carry out `moves`. `running` has the pages that the request filled, by block.

@@ -134,7 +134,7 @@ class _SideWatch:
 
 @kernel
 def _arrive(hierarchy: Hierarchy, now: Moment) -> None:
-    hierarchy.let_time_pass(now)
+    hierarchy.let_time_pass(now, False)
 
 
 @kernel

@@ -1,23 +1,26 @@
 """Serves a window of requests from real pages, one at a time, and times each."""
 
-from collections.abc import Callable, Iterator
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 
 from kvtune.cache.plan import Plan
-from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample
+from kvtune.gpu.calibration import DecodeSample, LoadSample
 from kvtune.gpu.clocks import Clock, Work
 from kvtune.gpu.coverage import Coverage
 from kvtune.gpu.decoder import layer_weights
+from kvtune.gpu.lower_tiers import PROBE_BYTES, FileTier
 from kvtune.gpu.memory import MISSED, Memory
 from kvtune.gpu.pool import ALL_NAN
 from kvtune.gpu.recording import Recording, Step
 from kvtune.gpu.resume import Resume, ResumeDirectory
 from kvtune.gpu.sequence import Machine, RunningRequest
 from kvtune.models.cost import CostModel
-from kvtune.records.media import Medium
+from kvtune.models.prefill_fit import PrefillSample
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 
@@ -26,6 +29,7 @@ DECODE_STEPS = 2
 PRIVATE_PAGES = 1 + DECODE_STEPS  # enough for the partial block and the output, at any page size
 
 _LAUNCHES_PER_LAYER = 30
+_PROBES = 3
 
 
 @dataclass
@@ -142,10 +146,24 @@ class Server:
             round(self.cost.links[name].chunk_tokens * rank_bytes / tier.row_bytes), 1
         )
         read, copy, chunks = self.memory.prepare_load(tier, blocks, pages, chunk_pages)
+        read_s = self.clock(Work(read, 1.0, priced_s, 0))
+        copy_s = self.clock(Work(copy, scale, priced_s, len(chunks) + 2))
+        if not isinstance(tier, FileTier):
+            return LoadSample(name, tokens, copy_s)
         # All ranks share the SSD, and each has its own host link. An engine overlaps the two.
-        read_s = self.clock(Work(read, scale * replica.tp * (name == Medium.SSD), priced_s, 0))
-        copy_s = self.clock(Work(copy, scale, priced_s, chunks + 2))
+        read_s = self._true_read_s(tier, chunks, read_s, scale * replica.tp, priced_s)
         return LoadSample(name, tokens, max(read_s, copy_s))
+
+    def _true_read_s(
+        self, tier: FileTier, chunks: Sequence[range], read_s: float, scale: float, priced_s: float
+    ) -> float:
+        """Scale the bytes and not the latency, which the least reads at the same places show."""
+        probe = Work(partial(tier.probe, chunks), 1.0, priced_s, 0)
+        probe_s = statistics.median(self.clock(probe) for _ in range(_PROBES))
+        read_bytes = sum(map(len, chunks)) * tier.row_bytes
+        more_bytes = read_bytes - len(chunks) * PROBE_BYTES
+        byte_s = max(read_s - probe_s, 0) / more_bytes if more_bytes else 0.0
+        return read_s + max(scale - 1, 0) * read_bytes * byte_s
 
     def _priced_load_s(self, level: int, pages: int, point_weight: float) -> float:
         """What a resume point's windows and states add to the load of a tier's pages."""

@@ -85,18 +85,19 @@ def validate(
         ]
         _take_turns(runs, repeats, len(window), on_progress)
 
-    first, second = arms = [
-        run.summary(float(time_s[window.start : window.stop].sum()))
-        for run, time_s in zip(runs, (plan_s, other_s), strict=True)
-    ]
+    predicted_s = [float(time_s[window.start : window.stop].sum()) for time_s in (plan_s, other_s)]
+    first, second = arms = list(map(ArmRuns.summary, runs, predicted_s))
     gain = Gain(
         share(other_s.sum() - plan_s.sum(), other_s.sum()),
-        share(second.predicted_time_s - first.predicted_time_s, second.predicted_time_s),
+        share(predicted_s[1] - predicted_s[0], predicted_s[1]),
         *gain_interval(first.repeat_times_s, second.repeat_times_s),
     )
     # Keeping the default claims only that no rival is better by the minimum gain.
     claimed = 0.0 if "default" in plans else -min_gain
     failures = failed_checks(runs)
+    verdict = Verdict.REFUTED if failures else verdict_of(gain, claimed)
+    if options.counts_work and verdict is Verdict.CONFIRMED:
+        verdict = Verdict.INCONCLUSIVE  # its times are the predicted ones
     device_name = torch.cuda.get_device_name() if on_gpu else "cpu"
     settings = {
         "hit_rule": hit_rule,
@@ -119,7 +120,7 @@ def validate(
         trace=trace.summary(),
         model=model_summary(screen.accounting),
         device=device_name,
-        verdict=Verdict.REFUTED if failures else verdict_of(gain, claimed),
+        verdict=verdict,
         gain=gain,
         max_attention_error=max_attention_error(runs),
         failed_checks=failures,

@@ -6,10 +6,11 @@ import random
 import pytest
 
 from kvtune.errors import InputError
-from kvtune.gpu.calibration import DecodeSample, LoadSample, PrefillSample, fit_calibration
+from kvtune.gpu.calibration import DecodeSample, LoadSample, fit_calibration
 from kvtune.gpu.coverage import Coverage
 from kvtune.models.catalog import load_model
 from kvtune.models.gpus import load_gpu
+from kvtune.models.prefill_fit import PrefillSample
 from kvtune.models.replica import Replica
 
 REPLICA = Replica(load_model("llama-3.1-8b"), load_gpu("h100"))

@@ -1,13 +1,15 @@
 import json
+import os
 import random
 
 import numpy as np
 import pytest
 import torch
 
-from kvtune.gpu import clocks, memory, rig
+from kvtune.gpu import clocks, lower_tiers, memory, rig
 from kvtune.gpu.recording import Moves, SideKind, Sides
 from kvtune.gpu.resume import ResumeDirectory
+from kvtune.gpu.server import Server
 from kvtune.gpu.verdict import gain_interval, verdict_of
 from kvtune.gpu.window import choose_window
 from kvtune.records.validation import Gain
@@ -141,9 +143,43 @@ def test_an_engines_recommendation_passes_the_checks(validate, engine):
     assert report["arms"][0]["tiers"][0]["policy"].startswith(("vllm-", "sglang-"))
 
 
-def test_a_better_plan_is_confirmed(validate):
-    run = validate([("lru", None), ("lru", "exclusive"), ("lru", "exclusive")])
+BETTER = [("lru", None), ("lru", "exclusive"), ("lru", "exclusive")]
+
+
+def test_counted_work_confirms_nothing_and_says_what_it_checked(validate, kvtune, trace, tmp_path):
+    run = validate(BETTER)
+    assert run.document["gain"]["low_ratio"] > 0
+    assert (run.code, run.document["verdict"]) == (0, "inconclusive")
+    options = ("--device cpu --requests 5 --ssd-folder", tmp_path, "--plan", tmp_path / "plan.json")
+    screen = kvtune("validate", trace, *options).out
+    assert "The pool's hits equal the simulator's" in screen
+    assert len(screen.splitlines()) <= 24
+
+
+def test_a_better_plan_is_confirmed_by_a_clock(validate, monkeypatch):
+    monkeypatch.setattr(clocks, "wall_clock", clocks.work_clock)
+    run = validate(BETTER, options="--device cpu --clock time --repeats 2")
     assert (run.code, run.document["verdict"]) == (0, "confirmed")
+
+
+def test_an_ssds_latency_is_not_scaled(validate, monkeypatch):
+    """Reads take 1 ms, and a second for each 10 GB. A token has 131,072 bytes of KV."""
+    read_bytes, loads, preadv, load = [], [], os.preadv, Server._load
+
+    def clock(work):
+        read_bytes.clear()
+        work.run()
+        return (1e-3 + sum(read_bytes) / 10e9 if read_bytes else 1e-9) * work.scale
+
+    monkeypatch.setattr(os, "preadv", lambda *a: read_bytes.append(n := preadv(*a)) or n)
+    monkeypatch.setattr(clocks, "wall_clock", clock)
+    monkeypatch.setattr(Server, "_load", lambda *a: loads.append(found := load(*a)) or found)
+    monkeypatch.setattr(lower_tiers.mmap, "PAGESIZE", 8192)  # rows larger than the least read
+    validate(BETTER, options="--device cpu --clock time --repeats 2")
+    from_ssd = [each for each in loads if each.tier == "ssd"]
+    assert from_ssd
+    for each in from_ssd:
+        assert each.time_s == pytest.approx(1e-3 + each.tokens * 131_072 / 10e9)
 
 
 def test_a_worse_policy_is_refuted(validate):

@@ -105,7 +105,7 @@ def test_validate_keeps_simulated_counted_and_measured_apart(kvtune, letters, cl
     assert {k.split()[-1]: v for k, v in values.items() if "prefill_seconds" in k} == times
     assert values["validate_hit_tokens plan cpu measured"] == 6
     assert [values[f"validate_verdict cpu {v}"] for v in ("confirmed", "refuted")] == [0, 1]
-    assert not unused(values, "validate")
+    assert unused(values, "validate") == {name for name in GAUGES if "validate_server" in name}
 
 
 def test_retention():

@@ -106,7 +106,7 @@ def test_a_large_sweep_shows_lru_and_both_ends_and_details_has_every_result(kvtu
 
 @pytest.mark.parametrize("verdict", Verdict)
 def test_validate(verdict):
-    page = validation_page(replace(validation(clock="work"), verdict=verdict))
+    page = validation_page(replace(validation(), device="cpu", verdict=verdict))
     assert_fits(drawn(page))
     assert drawn(page).startswith(f"{verdict.capitalize()} (no GPU was timed): the plan took 25.0%")
     assert "planned for 2 x h100" in drawn(page)

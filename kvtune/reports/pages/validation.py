@@ -3,22 +3,28 @@
 from kvtune.records.validation import Gain, Validation, Verdict
 from kvtune.reports.page import Bullets, Page, Section, Table
 from kvtune.reports.pages.phrases import percent, subject_of, trace_sentence
-from kvtune.units import format_duration
+from kvtune.reports.pages.server_validation import server_page, time_of
 
 
 def validation_page(result: Validation) -> Page:
-    settings = result.settings
+    if result.server:
+        return server_page(result, result.server)
+    settings, gain = result.settings, result.gain
+    assert gain is not None
     first, last = settings["first_request"], settings["first_request"] + settings["requests"] - 1
     source = "from counted work" if is_counted(result) else f"timed on {result.device}"
     title = f"Prefill time of requests {first:,} to {last:,}, {source}"
-    times = Section(title, [_times(result), _prediction(result.gain)])
+    times = Section(title, [_times(result), _prediction(gain)])
     checks = Section("Checks", [Bullets(result.failed_checks or _passed(result))])
     details = [Section("Tokens hit", [_hits(result)]), Section("", [trace_sentence(result)])]
     subject = subject_of(result, f"planned for {settings['tp']} x {settings['gpu']}")
     if result.failed_checks:
         answer = "Refuted: the replay failed its own checks, so its times mean nothing."
         return Page(answer, [checks], [times, *details], subject)
-    return Page(_answer(result), [times], [checks, *details], subject)
+    if is_counted(result):
+        answer = _counted_answer(result, gain)
+        return Page(answer, [checks, times], details, subject, stated=["times_are_counted"])
+    return Page(_answer(result, gain), [times], [checks, *details], subject)
 
 
 def is_counted(result: Validation) -> bool:
@@ -26,10 +32,21 @@ def is_counted(result: Validation) -> bool:
     return bool(result.settings["clock"] == "work")
 
 
-def _answer(result: Validation) -> str:
-    gain, rival = result.gain, result.arms[1].name
-    change = "less" if gain.measured_ratio >= 0 else "more"
-    caveat = " (no GPU was timed)" if result.device == "cpu" or is_counted(result) else ""
+def _counted_answer(result: Validation, gain: Gain) -> str:
+    if result.verdict is Verdict.REFUTED:
+        return (
+            "Refuted (no GPU was timed): by the cost model's own prices, the plan takes "
+            f"{percent(-gain.measured_ratio)} more prefill time than the {result.arms[1].name}."
+        )
+    return (
+        "Inconclusive (no GPU was timed): the hits and pages are right, but the times are the "
+        "cost model's own. To confirm the plan, time it on a GPU or use --url."
+    )
+
+
+def _answer(result: Validation, gain: Gain) -> str:
+    rival, change = result.arms[1].name, "less" if gain.measured_ratio >= 0 else "more"
+    caveat = " (no GPU was timed)" if result.device == "cpu" else ""
     answer = (
         f"{result.verdict.capitalize()}{caveat}: the plan took "
         f"{percent(abs(gain.measured_ratio))} {change} prefill time than the {rival}"
@@ -54,7 +71,7 @@ def _times(result: Validation) -> Table:
     for arm in result.arms:
         times_s = (arm.predicted_time_s, arm.measured_time_s, *[arm.priced_time_s] * len(priced))
         ttfts_s = (arm.ttft_p50_s, arm.ttft_p90_s, arm.ttft_p99_s)
-        rows.append((arm.name, *map(format_duration, (*times_s, *ttfts_s))))
+        rows.append((arm.name, *map(time_of, (*times_s, *ttfts_s))))
     return Table(("", "Predicted", measured, *priced, "TTFT p50", "p90", "p99"), rows)
 
 

@@ -51,6 +51,13 @@ GAUGES = {
     "validate_gain_ratio": Gauge(
         "Prefill time that the plan saves over the other arm.", ("device", "source")
     ),
+    "validate_server_requests": Gauge("Answered, unsent, or failed in this way.", ("outcome",)),
+    "validate_server_token_hit_ratio": Gauge(
+        "Input tokens hit, of answered requests.", ("source",)
+    ),
+    "validate_server_ttft_seconds": Gauge(
+        "Time to first token, as the client sees it.", ("source", "percentile")
+    ),
     "simulate_ttft_seconds": Gauge(
         "Simulated time to first token, with queueing.", ("router", "percentile")
     ),

@@ -9,7 +9,8 @@ from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
 from kvtune.records.simulation import SimulationReport
-from kvtune.records.validation import Validation, Verdict
+from kvtune.records.validation import FailureKind, ServerRun, Validation, Verdict
+from kvtune.reports.pages.server_validation import hit_ratios
 from kvtune.reports.pages.validation import is_counted
 
 # Labels, and the values of the gauges that have them. None is unknown.
@@ -104,6 +105,11 @@ def _validation(result: Validation) -> Readings:
         hits = {"simulated": arm.simulated_hit_tokens, "measured": arm.measured_hit_tokens}
         for source, tokens in hits.items():
             yield labels(arm=arm.name, source=source), {"validate_hit_tokens": tokens}
+    if result.server:
+        yield from _server_run(result, result.server)
+    if result.gain is None:
+        return
+    for arm in result.arms:
         yield (
             labels(arm=arm.name, source="simulated"),
             {"validate_prefill_seconds": arm.predicted_time_s},
@@ -115,6 +121,27 @@ def _validation(result: Validation) -> Readings:
     for arm in result.arms:
         yield labels(arm=arm.name, source=source), {"validate_prefill_seconds": arm.measured_time_s}
     yield labels(source=source), {"validate_gain_ratio": result.gain.measured_ratio}
+
+
+def _server_run(result: Validation, run: ServerRun) -> Readings:
+    requests = dict.fromkeys(FailureKind, 0) | {each.kind: each.requests for each in run.failures}
+    unsent = run.planned_requests - run.sent_requests
+    for outcome, count in (
+        ("answered", run.answered_requests),
+        ("unsent", unsent),
+        *requests.items(),
+    ):
+        yield {"outcome": outcome}, {"validate_server_requests": count}
+    predicted_ratio = hit_ratios(result, run)[result.arms[0].name]
+    for source, hit_ratio, times in (
+        ("measured", run.token_hit_ratio, run.measured),
+        ("simulated", predicted_ratio, run.predicted),
+    ):
+        yield {"source": source}, {"validate_server_token_hit_ratio": hit_ratio}
+        for percentile in (50, 90, 99) if times else ():
+            ttft_s = getattr(times, f"ttft_p{percentile}_s")
+            labels: dict[str, object] = {"source": source, "percentile": percentile}
+            yield labels, {"validate_server_ttft_seconds": ttft_s}
 
 
 def _simulation(report: SimulationReport) -> Readings:

@@ -1,0 +1,1 @@
+"""`validate --url`: a trace sent to a running server, beside its prediction."""
