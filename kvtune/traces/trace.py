@@ -13,9 +13,7 @@ from kvtune.records.listings import WrittenTrace
 from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
 
 UNKNOWN = -1
-RECORDED_SERVERS = (
-    "recorded_servers"  # the key in a recording's settings that lists the servers' own
-)
+RECORDED_SERVERS = "recorded_servers"  # in a recording's settings: the servers' own
 
 
 @dataclass(frozen=True)

@@ -64,13 +64,14 @@ class RecordingFiles:
         if room_bytes > self._most_bytes:
             raise OSError("a row is larger than the bound on the folder")
         files = []
-        for name in filter(_NAME.fullmatch, os.listdir(self._folder)):
-            with suppress(FileNotFoundError):  # another replica was quicker
-                status = (self._folder / name).stat()
-                files.append((status.st_mtime_ns, name, status.st_size))
+        for path in self._folder.iterdir():
+            if _NAME.fullmatch(path.name):
+                with suppress(FileNotFoundError):  # another replica was quicker
+                    status = path.stat()
+                    files.append((status.st_mtime_ns, path, status.st_size))
         total_bytes = room_bytes
-        for _, name, size_bytes in sorted(files, reverse=True):
+        for _, path, size_bytes in sorted(files, reverse=True):
             total_bytes += size_bytes
             if total_bytes > self._most_bytes:
-                (self._folder / name).unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
         self._room_bytes = room_bytes

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -140,9 +141,7 @@ class RecordingReader(Reader):
         fields.require("block_size")
         header = _Header(key_id, hashing_id, self.block_tokens_of(fields), fields.label("model"))
         server, number = Fields(fields.require("server"), "server"), fields.count("file_number")
-        settings = with_floats(
-            {name: server.get(name) for name in server.names() if name in server}
-        )
+        settings = with_floats({name: server.get(name) for name in sorted(server.names())})
         if "hbm_bytes" in server:
             settings["hbm_bytes"] = server.count("hbm_bytes", highest=2**62)
         if number in self._file_numbers[replica]:
@@ -193,7 +192,7 @@ class RecordingReader(Reader):
         resets_s = (np.array(self._resets_ns, np.int64) - self._first_ns) / NS_PER_S
         edges = np.unique([0, *np.searchsorted(trace.arrival_s, resets_s), len(trace)])
         seen, sources = [], []
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             part = prefixes_in(trace.tree, trace.last_run[start:stop], trace.blocks[start:stop])
             seen.append(part.blocks)
             sources.append(np.where(part.request == NO_REQUEST, NO_REQUEST, part.request + start))
