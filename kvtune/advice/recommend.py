@@ -34,7 +34,7 @@ from kvtune.traces.trace import Trace
 from kvtune.units import format_duration
 
 # Almost every recommendation comes to replay these, after the engine's own.
-LATE_POLICIES = ("forecast", "belady")
+LATE_POLICIES = ("vllm-forecast", "forecast", "belady")
 
 
 def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) -> Recommendation:

@@ -79,6 +79,7 @@ class Caches:
             trace.tree,
             trace.last_run,
             trace.input_tokens,
+            trace.kept_tokens,
             self.prefix_cost,
             stops_at_first_miss=self.hit_rule is HitRule.PREFIX or self.hybrid is not None,
             published_level=len(self.specs) - (self.is_scheduled and self.specs[-1].is_shared),
@@ -141,9 +142,10 @@ class Caches:
         if self.hybrid and level and rules.chunk_tokens > 1:
             rules = rules._replace(chunk_tokens=lcm(rules.chunk_tokens, self.hybrid.unit_tokens))
         held_blocks = min(sum(spec.capacity_blocks for spec in self.specs), trace.unique_blocks)
+        sees_queue = self.is_scheduled and self.specs[level].policy.info.sees_queue
         return Tier.of(
             Cache.of(policy, setup.capacity_blocks),
             setup.is_exclusive,
-            BlockRules.of(rules, trace.block_tokens, level),
+            BlockRules.of(rules, trace.block_tokens, level, sees_queue),
             most_spans=held_blocks + trace.longest_blocks,
         )

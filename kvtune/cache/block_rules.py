@@ -16,9 +16,12 @@ class BlockRules(Struct):
     holds_partial_block: bool
     skips_served_head: bool
     runs_requests: bool  # the top tier, where KV is computed
+    sees_queue: bool
 
     @classmethod
-    def of(cls, rules: EngineRules, block_tokens: int, level: int) -> Self:
+    def of(
+        cls, rules: EngineRules, block_tokens: int, level: int, sees_queue: bool = False
+    ) -> Self:
         return cls(
             is_plain=rules == EngineRules(),
             block_tokens=int(block_tokens),
@@ -27,6 +30,7 @@ class BlockRules(Struct):
             holds_partial_block=rules.holds_partial_block and level == 0,
             skips_served_head=rules.skips_served_head,
             runs_requests=level == 0,
+            sees_queue=sees_queue,
         )
 
     def whole_chunks(self, blocks: int) -> int:

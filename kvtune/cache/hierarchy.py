@@ -41,6 +41,7 @@ class Hierarchy(Struct):
     tree: Tree
     last_run: Int32s
     input_tokens: Int64s
+    kept_tokens: Int64s  # with the output, if the trace has its blocks
     prefix_cost: Floats
     stops_at_first_miss: bool
     published_level: int  # a tier from here on gets a prompt only once that has been computed
@@ -49,8 +50,12 @@ class Hierarchy(Struct):
     ledger: Ledger
     log: MoveLog
 
-    def let_time_pass(self, now: Moment) -> None:
-        """Show each tier a new request. What expires in one moves to an exclusive tier below."""
+    @out_of_line
+    def let_time_pass(self, now: Moment, is_queued: bool) -> None:
+        """Show a new request to the tiers that see it at this stage: queued, or first looked up.
+
+        What expires in one moves to an exclusive tier below.
+        """
         for level in range(self.tiers.length()):
             tier = item_at(self.tiers, level)
             tier.clear_moves()
@@ -60,7 +65,8 @@ class Hierarchy(Struct):
                     tier.store(tier.offered, now, 0, 0)
                     self.book_moves(level, now)
             tier.scratch.clear()
-            tier.cache.advance(now, tier.scratch)
+            if tier.rules.sees_queue == is_queued:
+                tier.cache.advance(now, tier.scratch)
             self.log.add(level, Reason.EXPIRED, tier.scratch, now)
             tier.evicted.add_slice(tier.scratch, 0, tier.scratch.size.blocks)
             if tier.evicted.size.blocks or tier.offered.size.blocks:
@@ -121,6 +127,7 @@ class Hierarchy(Struct):
                 tier.take_offer(self.prompt)
                 top, offered = level, tier.offered
             spare_blocks = self.spare_blocks(level, now.request)
+            spare_blocks += tier.rules.partial_slots(self.kept_tokens[now.request])
             tier.store(offered, now, self.input_tokens[now.request], spare_blocks)
             self.book_moves(level, now)
             self.follow_moves(level, offered, now)

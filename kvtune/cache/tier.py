@@ -67,7 +67,7 @@ class Tier(Struct):
         recomputed = blocks - rules.hit_end(blocks, tokens) if rules.runs_requests else 0
         if recomputed:
             _hold_head(self, offered, recomputed, now)
-        self.pin(offered, rules.partial_slots(tokens) + spare_blocks, now)
+        self.pin(offered, spare_blocks, now)
         if recomputed:
             cache.release(self.head, now)
         cache.release(offered, now)

@@ -41,6 +41,9 @@ _NEARBY_BINS = np.hstack([0.5 * _bells(BINS, 10), 0.5 * _bells(BINS, DISTINCT_LA
 _OWN_BIN = 2 * np.eye(BINS, DISTINCT_LABELS)
 _SMOOTHING = np.stack([_NEARBY_BINS] * AMOUNTS + [_OWN_BIN] * LABELS).astype(np.float32)
 
+# A block that a queued request will hit is worth this, less that request's number.
+WAITING_WORTH = 2.0**50
+
 REMEMBERED_REQUESTS = 2**15
 _SAMPLE_REQUESTS = 512
 _STEP = 0.015

@@ -26,7 +26,7 @@ _TICKS_PER_S = 4  # fine enough for the logarithm to tell short gaps apart
 
 LABEL_NAMES = ("stop_reason", "request_type", "tenant", "model")
 _COUNTS = ("blocks", "input_tokens", "output_tokens", *LABEL_NAMES)
-REQUEST = np.dtype([("time_s", "f8"), *((name, "i8") for name in _COUNTS)])
+REQUEST = np.dtype([("time_s", "f8"), ("answer_share", "f8"), *((name, "i8") for name in _COUNTS)])
 _PART = np.dtype(
     [
         *((name, "f8") for name in ("born_s", "ended_s", "gap_s", "usual_gap_s")),

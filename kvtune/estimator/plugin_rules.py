@@ -1,6 +1,6 @@
-"""What the vLLM plug-in and the policy that predicts it must agree on. It needs only numpy.
+"""What the plug-ins and the policy that predicts them must agree on. It needs only numpy.
 
-Both keep their history in tokens, because the plug-in is told where a chunk ends, not its size.
+Both keep their history in tokens, so that it doesn't depend on the size of a trace's blocks.
 """
 
 import math
@@ -10,18 +10,40 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from kvtune.estimator.history import History, Rows
+
 # Old keys are remembered in two generations. When the newer is full, the older is dropped.
 GENERATION_TOKENS = 2**24
+_ANSWER_SHARE_STEP = 1 / 32
 
 Amount = TypeVar("Amount", float, NDArray[np.float64])
 
 
-def generation_chunks(capacity_chunks: int) -> int:
-    """A generation is full once it has this many chunks as well as GENERATION_TOKENS.
+def generation_tokens(capacity_tokens: int) -> int:
+    """A power of two, so that the replays of a sweep share a few forecasts."""
+    return max(GENERATION_TOKENS, 1 << (2 * capacity_tokens - 1).bit_length())
 
-    It is a power of two, so that the replays of a sweep share a few forecasts.
+
+def within_prompts(history: History, slot: int, reuses: Rows) -> int:
+    """Cut earlier requests' answers out of `reuses`, move the rest to the front, and count them.
+
+    A plug-in is never told whether clients send answers back, so it keeps a moving share of the
+    prompts that went on past an earlier one and had its answer in them.
     """
-    return 1 << (2 * capacity_chunks - 1).bit_length()
+    request, kept = history.requests[slot], 0
+    share = history.requests[slot - 1]["answer_share"]
+    for index in range(len(reuses)):
+        previous, start = reuses[index]["previous"], reuses[index]["depth"]
+        end, prompt_end = start + reuses[index]["blocks"], history.requests[previous]["blocks"]
+        if not index and prompt_end <= end and prompt_end < request["blocks"]:
+            share += (int(end > prompt_end) - share) * _ANSWER_SHARE_STEP
+        if start < prompt_end:
+            row = reuses[kept]
+            row["previous"], row["depth"] = previous, start
+            row["blocks"] = min(end, prompt_end) - start
+            kept += 1
+    request["answer_share"] = share
+    return kept
 
 
 def mean_token_cost(start: Amount, end: Amount, doubling_tokens: float) -> Amount:

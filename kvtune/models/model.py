@@ -36,6 +36,7 @@ class Model:
     description: str | None = field(default=None, compare=False)  # the TOML that a user wrote
     hidden_size: Positive
     vocab_size: Positive
+    context_tokens: OrZero = 0  # the most that a request may have; 0 if unknown
     tied_embeddings: bool = False
     layer_embedding_size: OrZero = 0  # of a further embedding that each layer has
 

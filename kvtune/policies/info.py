@@ -28,6 +28,7 @@ class PolicyInfo:
     fills_capacity: bool = True  # evicts only when it is full
     held_share: float = 1.0  # of its capacity, that it keeps filled on average
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
+    sees_queue: bool = False  # it is shown a request on arrival, not when that is first looked up
     rules: EngineRules = _PLAIN
     is_outside: bool = False
     hybrid: str = ""  # `module:function` that sets up a hybrid model's cache, as its engine does

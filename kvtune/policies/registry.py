@@ -44,6 +44,7 @@ _POLICIES = (
         "forecast",
         "forecast.policy:Forecast",
         "Learns which branches come back, and how soon",
+        sees_queue=True,
     ),
     PolicyInfo("belady", "classic.belady:Belady", "Oracle: the most hits possible", is_oracle=True),
     PolicyInfo(

@@ -103,7 +103,7 @@ def _driver(caches: Caches, top: TierSpec) -> Callable[[int, int], None]:
 def replay_requests(hierarchy: Hierarchy, arrival_s: Floats, start: int, stop: int) -> None:
     for request in range(start, stop):
         now = Moment(request, arrival_s[request])
-        hierarchy.let_time_pass(now)
+        hierarchy.let_time_pass(now, False)
         hierarchy.look_up(request, hierarchy.input_tokens[request])
         hierarchy.book_hits(request)
         hierarchy.store_from(0, hierarchy.prompt, now)
@@ -119,7 +119,7 @@ def _replay_steps(
     """
     for request in range(start, stop):
         now, row = Moment(request, arrival_s[request]), rows[request]
-        pool.hierarchy.let_time_pass(now)
+        pool.hierarchy.let_time_pass(now, False)
         hit_blocks = pool.look_up(row, request)
         pool.hierarchy.book_hits(request)
         row.computed_tokens = hit_tokens = hit_blocks * pool.page_tokens

@@ -60,6 +60,7 @@ class Scheduler(Struct):
         """Queue a request. The replica must have run until now."""
         state, row = self.state, self.requests[now.request]
         self.meter(now.time_s)
+        self.pool.hierarchy.let_time_pass(now, True)
         self.waiting.push_back(now.request)
         state.waiting_pages += self.pool.pages_for(row.tokens)
         state.is_blocked &= not self.waiting.can_sort()
@@ -134,7 +135,7 @@ class Scheduler(Struct):
         row = self.requests[now.request]
         if not row.was_looked_up:
             row.was_looked_up = True
-            pool.hierarchy.let_time_pass(now)
+            pool.hierarchy.let_time_pass(now, False)
         hit_blocks = pool.look_up(row, now.request)
         hit_tokens = cached_tokens = min(hit_blocks * pool.page_tokens, row.tokens - 1)
         if row.awaits_transfer:  # only its last token is run here

@@ -1,8 +1,10 @@
-"""The plug-in behind a stand-in for vLLM. test_plugin_in_vllm.py uses the real thing."""
+"""The plug-ins behind stand-ins for vLLM. tests/servers has the real thing."""
 
 import math
+import random
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,141 +12,228 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.plugin_driver import TraceClock, key_of, serve, workload_of
-from kvtune.engines.vllm import offload_forecast
-from kvtune.errors import InputError
+from kvtune.errors import InputError, MissingResourceError
+from kvtune.estimator import plugin_rules
 from kvtune.estimator.hazard import AGES, best_yield, best_yields
 from kvtune.models.catalog import load_model
 from kvtune.models.kv_groups import KvGroup
 from kvtune.native.jit import kernel
-from kvtune.plugins.vllm import forecaster, key_memory
-from kvtune.plugins.vllm.policy import ChunkPolicy
+from kvtune.plugins.core import forecaster
+from kvtune.plugins.vllm import internals
+from kvtune.plugins.vllm.free_queue import FreeQueue
 from kvtune.plugins.vllm.settings import DOUBLING_VARIABLE, doubling_tokens, environment_for
+from kvtune.policies.forecast import predictor  # noqa: F401 (it lets kernels call best_yield)
 from kvtune.sim.replay import Replayer
+from kvtune.traces.shaping import with_output
 from kvtune.traces.synth.generate import generate
 from tests.support import vllm_stand_in
-from tests.support.plugin_storm import CAPACITY, storm
 from tests.support.replays import tier
 from tests.support.traces import trace_of
-from tests.support.vllm_stand_in import Manager, Request
+from tests.support.vllm_stand_in import FULL, WINDOWED, Context, Dram, Hbm, key_of
 
 MODEL = load_model("qwen3-coder-30b-a3b")
+DOUBLING_TOKENS = doubling_tokens(environment_for(MODEL))
 
 
-class Dram:
+class Letters(Dram):
     """Chunks are letters, and requests come a minute apart."""
 
-    def __init__(self, capacity):
-        self.clock, self.requests = TraceClock(), 0
-        self.policy = ChunkPolicy(capacity, math.inf, self.clock)
-        self.manager = Manager(self.policy, capacity)
+    def __init__(self, capacity, groups=(FULL,)):
+        super().__init__(capacity, math.inf, groups)
+        self.time_s = 0
 
-    def start(self, word, loaded=slice(0), groups=1):
-        self.clock.now_s, self.requests = self.clock.now_s + 60, self.requests + 1
-        request = Request(str(self.requests))
-        for depth, letter in enumerate(word, 1):
-            for group in range(groups):
-                request.set_offload_key_position(key_of(ord(letter), group), 64 * depth)
-        self.manager.prepare_load(keys(word[loaded]), request)
-        self.manager.complete_load(keys(word[loaded]), request)
-        offered = list(request.positions)[loaded.stop :]
-        written = self.manager.prepare_store(offered, request).keys_to_store
-        self.manager.complete_store(written, request)
-        return request
+    def queue(self, word):
+        self.time_s += 60
+        return self.arrive(hashes(word), self.time_s)
 
-    def serve(self, *words, **options):
+    def run(self, *words, hbm_blocks=0):
         for word in words:
-            self.manager.on_request_finished(self.start(word, **options))
+            self.time_s += 60
+            self.serve(hashes(word), self.time_s, hbm_blocks=hbm_blocks)
         return self
 
-    def evict(self, count, protected=""):
-        self.clock.now_s += 1
-        victims = self.policy.evict(count, set(keys(protected)))
-        return victims and "".join(chr(key[-5]) for key, _ in victims)
+    def victims(self, count, protected=""):
+        return "".join(chr(key[0]) for key, _ in self.evict(count, keys(protected)))
 
 
-def keys(word):
-    return [key_of(ord(letter)) for letter in word]
+def hashes(word):
+    return [letter.encode() for letter in word]
+
+
+def keys(word, group=0):
+    return [key_of(block_hash, group) for block_hash in hashes(word)]
 
 
 def test_it_starts_as_lru_and_takes_each_branch_from_its_deep_end():
-    assert Dram(9).serve("ABC", "MN", "XY", "MNO").evict(8) == "CBAYXONM"
-    assert Dram(9).serve("ABC", "ABD").evict(4) == "CDBA"
+    assert Letters(9).run("ABC", "MN", "XY", "MNO").victims(8) == "CBAYXONM"
+    assert Letters(9).run("ABC", "ABD").victims(4) == "CDBA"
 
 
 def test_a_head_that_hbm_served_counts_as_used():
-    dram = Dram(9).serve("ABC", "XY").serve("ABCD", loaded=slice(2, 3))
-    assert dram.evict(6) == "YXDCBA"
+    assert Letters(9).run("ABC", "XY").run("ABCD", hbm_blocks=2).victims(6) == "YXDCBA"
 
 
 def test_kv_groups_shrink_in_step():
-    assert Dram(12).serve("ABC", "XY", groups=2).evict(7) == "CCBBAAY"
+    assert Letters(12, (FULL, FULL)).run("ABC", "XY").victims(7) == "CCBBAAY"
 
 
-def test_the_chunks_of_a_running_request_go_last():
-    dram = Dram(9).serve("AB")
-    dram.start("ABC")
-    assert dram.serve("XY").evict(5) == "YXCBA"
+def test_what_queued_requests_will_hit_goes_last_and_the_first_in_line_keeps_it_longest():
+    dram = Letters(9).run("AB", "MN", "PQ")
+    dram.queue("MNO"), dram.queue("ABC")
+    assert dram.run("XY").victims(8) == "QPYXBANM"
+
+
+def test_a_request_that_gives_up_in_the_queue_protects_nothing():
+    dram = Letters(9).run("AB")
+    waiting = dram.queue("ABC")
+    dram.run("XY").finish(waiting)
+    assert dram.run("MN").victims(2) == "BA"
+
+
+def test_a_running_request_holds_no_chunks():
+    dram = Letters(9)
+    running = dram.queue("AB")
+    dram.complete_store(dram.prepare_store(keys("AB"), running)[0])
+    assert dram.run("XY").victims(2) == "BA"
+
+
+def test_a_long_prompt_keeps_its_head_while_it_stores_the_rest():
+    dram = Letters(4).run("XY")
+    context = dram.queue("ABCD")
+    dram.queue("XYZ")
+    for piece in ("AB", "CD"):
+        dram.complete_store(dram.prepare_store(keys(piece), context)[0])
+    assert list(dram.chunks) == keys("ABCD")
 
 
 def test_pinned_and_protected_chunks_stay_and_a_refusal_changes_nothing():
-    dram = Dram(9).serve("AB", "MN", "XY")
-    dram.manager.prepare_load(keys("B"), reader := Request("reader"))
-    assert dram.evict(5, protected="N") is None
-    assert dram.evict(2, protected="N") == "YX"
-    dram.manager.complete_load(keys("B"), reader)
-    assert dram.evict(4) == "NMBA"
+    dram = Letters(9).run("AB", "MN", "XY")
+    dram.prepare_load(keys("B"), Context())
+    assert dram.policy.evict(5, set(keys("N"))) is None
+    assert dram.victims(2, protected="N") == "YX"
+    dram.complete_load(keys("B"))
+    assert dram.victims(4) == "BANM"
 
 
 def test_leased_chunks_go_last_until_the_lease_ends():
-    dram = Dram(9).serve("AB", "MN", "XY")
+    dram = Letters(9).run("AB", "MN", "XY")
     for key in keys("ABMN"):
-        dram.policy.on_retention_changed(key, True)
-    assert dram.evict(1) == "Y"
+        dram.set_leased(key, True)
+    assert dram.victims(1) == "Y"
     for key in keys("MN"):
-        dram.policy.on_retention_changed(key, False)
-    assert dram.evict(5) == "NMXBA"
+        dram.set_leased(key, False)
+    assert dram.victims(5) == "NMXBA"
 
 
 def test_a_failed_write_leaves_its_parent_a_leaf():
-    dram, request = Dram(9).serve("AB"), Request("failing")
-    for depth, key in enumerate(keys("ABC"), 1):
-        request.set_offload_key_position(key, 64 * depth)
-    written = dram.manager.prepare_store(keys("ABC"), request).keys_to_store
-    dram.manager.on_request_finished(request)
-    dram.manager.complete_store(written, request, success=False)
-    assert dram.serve("XYZ").evict(5) == "BAZYX"
+    dram = Letters(9).run("AB")
+    written, _ = dram.prepare_store(keys("ABC"), dram.queue("ABC"))
+    assert dram.run("XYZ").victims(1) == "Z"
+    dram.complete_store(written, success=False)
+    assert dram.victims(4) == "BAYX"
 
 
-def test_keys_without_positions_are_taken_in_order():
-    dram, request = Dram(9), Request("bare")
-    dram.manager.complete_store(dram.manager.prepare_store(keys("ABC"), request).keys_to_store, 0)
-    dram.manager.on_request_finished(request)
-    assert dram.evict(3) == "CBA"
+@pytest.mark.parametrize("earlier", [[], ["MN"]])
+def test_what_was_fetched_for_a_peer_goes_first(earlier):
+    dram = Letters(9).run(*earlier)
+    dram.complete_store(dram.prepare_store(keys("AB"), Context())[0])
+    assert dram.run("XY").victims(2) == "AB"
 
 
-def test_chunks_that_outlive_the_history_go_first_even_if_their_request_never_ends(monkeypatch):
+def test_a_window_that_later_turns_have_passed_goes_when_lru_would_drop_it():
+    """Of 8 slots the three windows take 3, and LRU keeps the latest 5 blocks: ABC and XY."""
+    dram = Letters(8, (FULL, WINDOWED))
+    for word in ("A", "ABC", "XY", "XYZ"):
+        context = dram.queue(word)
+        written, victims = dram.prepare_store(keys(word) + keys(word[-1], group=1), context)
+        dram.complete_store(written)
+        dram.finish(context)
+    assert [key for key, _ in victims] == keys("A", group=1) + keys("C")
+
+
+def test_chunks_that_outlive_the_history_go_first_even_if_their_request_never_starts(monkeypatch):
     monkeypatch.setattr(forecaster, "REMEMBERED_REQUESTS", 4)
-    dram = Dram(9)
-    dram.start("A")
-    assert dram.serve("M", *["XYZ"] * 4).evict(5) == "AMZYX"
+    dram = Letters(9).run("A")
+    dram.queue("AB")
+    assert dram.run("M", *["XYZ"] * 4).victims(5) == "AMZYX"
 
 
-def test_old_keys_are_forgotten_a_generation_at_a_time(monkeypatch):
-    monkeypatch.setattr(key_memory, "GENERATION_TOKENS", 64)
-    memory = key_memory.KeyMemory(capacity_chunks=4)  # 8 keys a generation
-    for request in range(100):
-        memory.use({64: request}, request, oldest=0)
-        assert len(memory) < 16
-    assert memory.use({64: 88, 128: 99}, 100, oldest=0).tolist() == [(99, 64, 64), (88, 0, 64)]
-    assert memory.use({64: 87}, 101, oldest=0).tolist() == []
+@pytest.mark.parametrize(("is_sent_back", "hit_blocks"), [(True, 2), (False, 1)])
+def test_answers_are_kept_once_clients_are_seen_to_send_them_back(is_sent_back, hit_blocks):
+    """The last three requests need 7 of 6 blocks: the oldest goes, or else a useless answer."""
+    hbm = Hbm(6, math.inf)
+    for number in range(40):
+        prompt, answer, other = (f"{name}{number}".encode() for name in "pao")
+        hbm.serve([prompt, answer], 100.0 * number, 65)
+        hbm.serve([prompt, answer if is_sent_back else other], 100.0 * number + 1, 129)
+    hbm.serve([b"old", b"older"], 10_000, 129)
+    hbm.serve([b"p", b"a"], 20_000, 65)
+    hbm.serve([b"x", b"y"], 20_001, 129)
+    assert hbm.serve([b"p", b"a"], 20_002, 129) == hit_blocks
+
+
+def test_its_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(plugin_rules, "GENERATION_TOKENS", 64)
+    hbm = Hbm(8, math.inf)  # a generation is then 16 blocks, of at least one to a run
+    for number in range(2000):
+        hbm.serve([b"system", b"p%d" % number, b"a%d" % number], number, 129)
+        assert len(hbm.evictor.tree) <= 2 * 2 * 16 + 8
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_it_keeps_the_contract_in_a_storm(seed):
-    ticks = iter(range(10**6))
-    policy = ChunkPolicy(CAPACITY, 100.0, lambda: next(ticks))
-    storm(Manager(policy, CAPACITY), Request, None, seed)
+    """Overlapping requests, two KV groups, failed writes, leases and a reset, in a drawn order."""
+    rng, dram = random.Random(seed), Dram(40, 100.0, (FULL, WINDOWED))
+    prompts, running, seen = [[]], [], Counter()
+
+    def life(number):
+        earlier = rng.choice(prompts[-12:])
+        added = [b"%d.%d" % (number, block) for block in range(rng.randint(0, 5))]
+        prompts.append(prompt := earlier[: rng.randint(len(earlier) // 2, len(earlier))] + added)
+        context = dram.arrive(prompt, number)
+        yield
+        wanted = [key_of(block_hash, group) for block_hash in prompt for group in range(2)]
+        start = end = 2 * rng.randint(0, len(prompt))
+        while end < len(wanted) and dram.is_ready(wanted[end]):
+            end += 1
+        dram.prepare_load(wanted[start:end], context)
+        yield
+        dram.complete_load(wanted[start:end])
+        middle = rng.randint(end, len(wanted))
+        for batch in (wanted[end:middle], wanted[middle:]):
+            written, victims = dram.prepare_store(batch, context)
+            if any(chunk.lease_cnt for _, chunk in victims):
+                others = (chunk for key, chunk in dram.chunks.items() if key not in batch)
+                assert all(chunk.lease_cnt or chunk.ref_cnt for chunk in others)
+                seen["evicted a leased chunk"] += 1
+            yield
+            dram.complete_store(written, success := rng.random() < 0.9)
+            seen.update(loaded=end > start, evicted=bool(victims), failed=not success)
+        dram.finish(context)
+
+    for step in range(4000):
+        if len(running) < rng.randint(1, 5):
+            running.append(life(step))
+        if next(request := rng.choice(running), "done"):
+            running.remove(request)
+        if dram.chunks and rng.random() < 0.3:
+            key = rng.choice(sorted(dram.chunks))
+            dram.set_leased(key, not dram.chunks[key].lease_cnt)
+        if step == 2000:
+            dram.reset()
+            running.clear()
+    assert len(+seen) == 4
+    for request in running:
+        list(request)
+    for key in dram.chunks:
+        dram.set_leased(key, False)
+    dram.policy._evictor.idle = NoLastResort(dram.policy._evictor.idle)
+    dram.evict(len(dram.chunks))
+
+
+class NoLastResort(dict):
+    def popitem(self):
+        raise AssertionError("the tree has lost track of a cached chunk")
 
 
 @kernel
@@ -160,17 +249,33 @@ def test_the_bulk_score_is_the_compiled_one():
     assert best_yields(rates, ages) == pytest.approx(compiled, rel=1e-6, abs=0)
 
 
+def requests_of(trace):
+    """Each request's hashes, arrival and input tokens."""
+    parent, first_block = trace.tree.parent.tolist(), trace.tree.first_block.tolist()
+    for run, *rest in zip(
+        trace.last_run, trace.arrival_s, trace.input_tokens.tolist(), strict=True
+    ):
+        blocks = []
+        while run >= 0:
+            blocks[:0] = range(first_block[run], first_block[run + 1])
+            run = parent[run]
+        yield [block.to_bytes(4) for block in blocks], *rest
+
+
+def predicted_hits(trace, *tiers):
+    costs = MODEL.prefill_flops(np.arange(trace.longest_blocks + 1) * trace.block_tokens)
+    return Replayer(trace, costs).run(tiers).ledger.hit_blocks
+
+
 def served_and_predicted(trace, capacity, hbm_blocks=0, groups=1):
     """Each request's blocks loaded from DRAM: by the plug-in, in the replay, and under LRU."""
-    costs = MODEL.prefill_flops(np.arange(trace.longest_blocks + 1) * trace.block_tokens)
     above = [tier("vllm-lru", hbm_blocks)] if hbm_blocks else []
     predicted, lru = (
-        Replayer(trace, costs).run([*above, tier(policy, capacity)]).ledger.hit_blocks
+        predicted_hits(trace, *above, tier(policy, capacity))
         for policy in ("vllm-offload-forecast", "vllm-offload-lru")
     )
-    clock, workload = TraceClock(), workload_of(trace, predicted[0] if above else None)
-    policy = ChunkPolicy(capacity * groups, doubling_tokens(environment_for(MODEL)), clock)
-    served, _ = serve(Manager(policy, capacity * groups), Request, None, clock, workload, groups)
+    dram, heads = Dram(capacity * groups, DOUBLING_TOKENS, [FULL] * groups), predicted[:-1].sum(0)
+    served = [dram.serve(*each, head) for each, head in zip(requests_of(trace), heads, strict=True)]
     return np.array(served), predicted[-1], lru[-1]
 
 
@@ -188,6 +293,17 @@ def test_the_replay_predicts_each_request(hbm_share, groups):
     assert served.sum() > lru.sum()
 
 
+@pytest.mark.parametrize("is_sent_back", [False, True])
+def test_the_replay_predicts_the_hits_in_hbm(is_sent_back):
+    trace = with_output(generate("chat", requests=1500, seed=3, block_tokens=64), is_sent_back)
+    capacity = trace.unique_blocks // 12
+    hbm = Hbm(capacity, DOUBLING_TOKENS)
+    served = np.array([hbm.serve(*request) for request in requests_of(trace)])
+    (predicted,) = predicted_hits(trace, tier("vllm-forecast", capacity))
+    assert served.sum() == pytest.approx(predicted.sum(), rel=0.01)
+    assert served.sum() > predicted_hits(trace, tier("vllm-lru", capacity)).sum()
+
+
 def test_the_replay_forgets_the_keys_that_the_plug_in_forgets(monkeypatch):
     """Prompts that come round too late to be recognised can't be learnt."""
     rng = np.random.default_rng(0)
@@ -196,8 +312,7 @@ def test_the_replay_forgets_the_keys_that_the_plug_in_forgets(monkeypatch):
     remembering, _, _ = served_and_predicted(
         trace_of(prompts, times_s=times_s, block_tokens=64), 16
     )
-    for module in (key_memory, offload_forecast):
-        monkeypatch.setattr(module, "GENERATION_TOKENS", 64)
+    monkeypatch.setattr(plugin_rules, "GENERATION_TOKENS", 64)
     served, predicted, _ = served_and_predicted(
         trace_of(prompts, times_s=times_s, block_tokens=64), 16
     )
@@ -224,12 +339,29 @@ def test_cost_never_doubles_where_every_layer_is_windowed():
 @pytest.mark.parametrize("value", ["lots", "0", "-5", "nan"])
 def test_a_bad_setting_stops_the_plug_in_with_one_message(monkeypatch, value):
     monkeypatch.setitem(sys.modules, "vllm.v1.kv_offload.cpu.policies.base", vllm_stand_in)
+    monkeypatch.setattr(internals, "version", lambda package: "0.35.0")
     monkeypatch.delenv(DOUBLING_VARIABLE, raising=False)
     plug_in = import_module("kvtune.engines.vllm_plugin").ForecastPolicy
     assert plug_in(cache_capacity=8).cache_capacity == 8
     monkeypatch.setenv(DOUBLING_VARIABLE, value)
     with pytest.raises(InputError, match=f"{DOUBLING_VARIABLE} is '{value}'"):
         plug_in(cache_capacity=8)
+
+
+@pytest.mark.parametrize("name", ["ForecastPolicy", "ForecastScheduler", "Recorder"])
+def test_an_unknown_vllm_is_refused_at_start_up(monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "vllm.v1.kv_offload.cpu.policies.base", vllm_stand_in)
+    monkeypatch.setattr(internals, "version", lambda package: "0.36.1")
+    with pytest.raises(MissingResourceError, match=r"vLLM 0\.35, and this is vLLM 0\.36\.1"):
+        getattr(import_module("kvtune.engines.vllm_plugin"), name)(cache_capacity=8)
+
+
+def test_a_fork_with_other_internals_is_refused():
+    queue = type("FreeKVCacheBlockQueue", (), {"remove": None, "popleft": None, "rotate": None})
+    with pytest.raises(MissingResourceError, match="FreeKVCacheBlockQueue has rotate, unlike"):
+        internals.check_stand_in(FreeQueue, queue, ["popleft"])
+    with pytest.raises(MissingResourceError, match="has no append_n, unlike"):
+        internals.check_attributes(queue, ["remove", "append_n"])
 
 
 def test_it_imports_nothing_but_numpy():
@@ -239,7 +371,7 @@ from tests.support import vllm_stand_in
 sys.modules["vllm.v1.kv_offload.cpu.policies.base"] = vllm_stand_in
 before = set(sys.modules)
 from kvtune.engines.vllm_plugin import ForecastPolicy
-ForecastPolicy(cache_capacity=8)
+import kvtune.plugins.vllm.free_queue
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     root = Path(__file__).parents[2]

@@ -71,10 +71,10 @@ def write_tokenizer(folder):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def write_step_times(path, cost, step_tokens=16_384):
+def write_step_times(path, cost, step_tokens=16_384, slot_load_s=0.0):
     """Give the stub kvtune's own step times, so that only scheduling and caching are compared."""
     tables = StepCost.of(cost, step_tokens, CONTEXT_TOKENS)
-    np.savez(path, graph_tokens=GRAPH_TOKENS, **tables._asdict())
+    np.savez(path, graph_tokens=GRAPH_TOKENS, slot_load_s=slot_load_s, **tables._asdict())
     return {"STUB_STEP_TIMES": str(path)}
 
 

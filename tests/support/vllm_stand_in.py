@@ -1,15 +1,27 @@
-"""A stand-in for the part of vLLM that calls a DRAM policy: when, in what order and with what."""
+"""Stand-ins for the parts of vLLM that call the plug-ins: when, in what order and with what."""
 
 from dataclasses import dataclass, field
-from enum import Enum
 from types import SimpleNamespace
 
-Lookup = Enum("Lookup", ["MISS", "HIT", "HIT_PENDING"])
+from kvtune.plugins.core.evictor import Evictor
+from kvtune.plugins.vllm.free_queue import FreeQueue
+from kvtune.plugins.vllm.layout import layout_of
+from kvtune.plugins.vllm.policy import ChunkPolicy
+
+BLOCK_TOKENS = 64
+FULL, WINDOWED = (
+    SimpleNamespace(manager_cls=type(name, (), {}))
+    for name in ("FullAttentionManager", "SlidingWindowManager")
+)
 
 
 class CachePolicy:
     def __init__(self, cache_capacity):
         self.cache_capacity = cache_capacity
+
+
+def key_of(block_hash, group=0):
+    return block_hash + group.to_bytes(4)
 
 
 @dataclass
@@ -19,96 +31,152 @@ class Chunk:
 
 
 @dataclass
-class Request:
-    req_id: str
-    num_prompt_tokens: int | None = None
-    output_tokens: int = 0
-    positions: dict = field(default_factory=dict)
-    shown: dict = field(default_factory=dict)
+class Context:
+    _scheduler: object = None
+    states: dict = field(default_factory=dict)
 
-    @property
-    def num_tokens(self):
-        return self.num_prompt_tokens and self.num_prompt_tokens + self.output_tokens
+    def set_state(self, state):
+        self.states[type(state)] = state
 
-    def set_offload_key_position(self, key, end_token):
-        self.positions[key] = end_token
-
-    def get_offload_key_position(self, key):
-        return self.positions.get(key)
+    def get_state(self, kind):
+        return self.states.get(kind)
 
 
-class Manager:
-    def __init__(self, policy, capacity):
-        self._policy, self._capacity, self._chunks = policy, capacity, {}
-        self._pinned = 0
+class Dram:
+    """The offloading connector and its manager."""
 
-    def on_new_request(self, request):
-        pass
+    def __init__(self, capacity, doubling_tokens, groups=(FULL,)):
+        self.policy, self.capacity = ChunkPolicy(capacity, doubling_tokens), capacity
+        self.chunks, self.pinned, self._req_status = {}, 0, {}
+        sizes = {"tokens_per_chunk": BLOCK_TOKENS, "hashes_per_chunk": 1}
+        configs = [
+            SimpleNamespace(group_idx=number, manager_config=group, **sizes)
+            for number, group in enumerate(groups)
+        ]
+        self.config = SimpleNamespace(kv_group_configs=configs)
 
-    def get_stats(self):
-        pass
+    def arrive(self, hashes, time_s, input_tokens=None):
+        tokens = input_tokens or len(hashes) * BLOCK_TOKENS
+        request = SimpleNamespace(
+            block_hashes=hashes, num_prompt_tokens=tokens, arrival_time=time_s
+        )
+        context = Context(self)
+        self._req_status[id(context)] = SimpleNamespace(req=request, req_context=context)
+        return context
 
-    def lookup(self, key, request):
-        chunk = self._policy.get(key)
-        assert chunk is self._chunks.get(key)
-        if chunk is None:
-            return Lookup.MISS
-        return Lookup.HIT if chunk.ref_cnt >= 0 else Lookup.HIT_PENDING
+    def finish(self, context):
+        self.policy.on_request_finished((), set(), set(), context)
+        del self._req_status[id(context)]
 
-    def prepare_load(self, keys, request):
+    def is_ready(self, key):
+        assert self.policy.get(key) is self.chunks.get(key)
+        return key in self.chunks and self.chunks[key].ref_cnt >= 0
+
+    def prepare_load(self, keys, context):
         for key in keys:
-            if not self._chunks[key].ref_cnt:
-                self._policy.mark_non_evictable(key)
-                self._pinned += 1
-            self._chunks[key].ref_cnt += 1
-        self._show(keys, request)
+            if not self.chunks[key].ref_cnt:
+                self.policy.mark_non_evictable(key)
+                self.pinned += 1
+            self.chunks[key].ref_cnt += 1
+        if keys:
+            self.policy.on_request_access(keys, context)
 
-    def complete_load(self, keys, request):
+    def complete_load(self, keys):
         for key in keys:
-            self._chunks[key].ref_cnt -= 1
-            if not self._chunks[key].ref_cnt:
-                self._policy.mark_evictable(key)
-                self._pinned -= 1
+            self.chunks[key].ref_cnt -= 1
+            if not self.chunks[key].ref_cnt:
+                self.policy.mark_evictable(key)
+                self.pinned -= 1
 
-    def prepare_store(self, keys, request, trigger=None):
-        """Store as many leading keys as can fit. Keys that others are writing aren't shown."""
-        held = {key: self._chunks[key].ref_cnt for key in keys if key in self._chunks}
-        self._show([key for key in keys if held.get(key, 0) >= 0], request)
-        room = self._capacity - self._pinned - list(held.values()).count(0)
+    def prepare_store(self, keys, context):
+        """Begin to write as many leading keys as can fit. Return them, and the victims."""
+        held = {key: self.chunks[key].ref_cnt for key in keys if key in self.chunks}
+        if shown := [key for key in keys if held.get(key, 0) >= 0]:
+            self.policy.on_request_access(shown, context)
+        room = self.capacity - self.pinned - list(held.values()).count(0)
         new = [key for key in keys if key not in held][:room]
-        shortfall = len(self._chunks) + len(new) - self._capacity
-        victims = self._policy.evict(shortfall, set(keys)) if shortfall > 0 else []
-        assert len(victims) == max(shortfall, 0)
-        for key, chunk in victims:
-            assert self._chunks.pop(key) is chunk
+        victims = self.evict(len(self.chunks) + len(new) - self.capacity, keys)
         for key in new:
-            self._chunks[key] = Chunk()
-            self._policy.insert(key, self._chunks[key], request)
-        self._pinned += len(new)
-        return SimpleNamespace(keys_to_store=new, evicted_keys=[key for key, _ in victims])
+            self.chunks[key] = Chunk()
+            self.policy.insert(key, self.chunks[key], context)
+        self.pinned += len(new)
+        return new, victims
 
-    def complete_store(self, keys, request, trigger=None, success=True):
+    def evict(self, count, protected=()):
+        victims = self.policy.evict(count, set(protected)) if count > 0 else []
+        assert len(victims) == max(count, 0)
+        for key, chunk in victims:
+            assert self.chunks.pop(key) is chunk
+            assert not chunk.ref_cnt
+            assert key not in protected
+        return victims
+
+    def complete_store(self, keys, success=True):
         for key in keys:
             if success:
-                self._chunks[key].ref_cnt = 0
-                self._policy.mark_evictable(key)
+                self.chunks[key].ref_cnt = 0
+                self.policy.mark_evictable(key)
             else:
-                del self._chunks[key]
-                self._policy.remove(key)
-        self._pinned -= len(keys)
+                del self.chunks[key]
+                self.policy.remove(key)
+        self.pinned -= len(keys)
 
-    def on_request_finished(self, request):
-        groups = {}
-        for key in sorted(request.shown, key=lambda key: request.positions.get(key, 0)):
-            groups.setdefault(key[-4:], []).append(key)
-        self._policy.on_request_finished([groups[g] for g in sorted(groups)], set(), set(), request)
+    def set_leased(self, key, is_leased):
+        self.chunks[key].lease_cnt = int(is_leased)
+        self.policy.on_retention_changed(key, is_leased)
 
-    def reset_cache(self):
-        self._policy.clear()
-        self._chunks, self._pinned = {}, 0
+    def reset(self):
+        self.policy.clear()
+        self.chunks, self.pinned = {}, 0
 
-    def _show(self, keys, request):
-        fresh = [key for key in keys if key not in request.shown]
-        request.shown.update(dict.fromkeys(fresh))
-        if fresh:
-            self._policy.on_request_access(fresh, request)
+    def serve(self, hashes, time_s, input_tokens=None, hbm_blocks=0):
+        """One whole request, in every group. Return how many blocks it loaded."""
+        context, groups = self.arrive(hashes, time_s, input_tokens), self.config.kv_group_configs
+        keys = [key_of(block_hash, group.group_idx) for block_hash in hashes for group in groups]
+        start = end = hbm_blocks * len(groups)
+        while end < len(keys) and self.is_ready(keys[end]):
+            end += 1
+        end -= end % len(groups)
+        self.prepare_load(keys[start:end], context)
+        self.complete_load(keys[start:end])
+        self.complete_store(self.prepare_store(keys[end:] if end > start else keys, context)[0])
+        self.finish(context)
+        return (end - start) // len(groups)
+
+
+@dataclass(eq=False)
+class Block:
+    block_id: int
+    block_hash: bytes | None = None
+    prev_free_block: object = None
+
+
+class Hbm:
+    """The block pool of a dense model, for one request at a time."""
+
+    def __init__(self, capacity, doubling_tokens):
+        self.cached = {}
+        layout = layout_of(BLOCK_TOKENS, {0: (BLOCK_TOKENS, FULL)})
+        self.evictor = Evictor(capacity, layout, doubling_tokens, self.cached.get)
+        self.queue = FreeQueue(map(Block, range(capacity)), self.evictor)
+
+    def serve(self, hashes, time_s, input_tokens):
+        """`hashes` go on into the answer. Return how many blocks it hit."""
+        request = self.evictor.observe(hashes, input_tokens, time_s)
+        keys, blocks = [key_of(block_hash) for block_hash in hashes], []
+        for key in keys[: (input_tokens - 1) // BLOCK_TOKENS]:
+            if key not in self.cached:
+                break
+            blocks.append(self.cached[key])
+            self.queue.remove(blocks[-1])
+        hits = len(blocks)
+        for block in self.queue.popleft_n(len(keys) + 1 - hits):  # the last is never filled
+            if self.cached.get(block.block_hash) is block:
+                del self.cached[block.block_hash]
+            block.block_hash = keys[len(blocks)] if len(blocks) < len(keys) else None
+            if block.block_hash:
+                self.cached.setdefault(block.block_hash, block)
+            blocks.append(block)
+        self.queue.append_n(blocks[::-1])
+        self.evictor.hold(hashes, request)
+        return hits

@@ -8,7 +8,6 @@ from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Role
 from kvtune.engines.mooncake import store as mooncake
 from kvtune.engines.vllm import engine as vllm
-from kvtune.engines.vllm.hybrid import knob_args
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
@@ -52,25 +51,28 @@ class Lmcache(vllm.Vllm):
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {Medium.HBM: [vllm.HBM_POLICY], Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
+        allowed = {Medium.HBM: vllm.HBM_POLICIES, Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
         allowed[Medium.SHARED] = [_MOONCAKE]
         refusal = vllm.expert_refusal(self.replica) or tiers.policy_refusal(VERSION, plan, allowed)
         refusal = refusal or tiers.placement_refusal(VERSION, plan, plan.names[1:])
         return refusal or self._hybrid_refusal(plan)
 
     def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch:
-        args, notes = vllm.replica_args(self.replica), flags.replica_notes(self.replica)
-        args += knob_args(dict(plan.tiers[0].policy.knobs))
+        args: list[str] = []
+        notes = flags.replica_notes(self.replica)
+        launch = Launch(VERSION, args, {}, [], notes, vllm.PROGRAM)
+        vllm.add_pool_args(self, plan, launch)
         if len(plan.tiers) == 1:
             notes.append("HBM alone needs no LMCache server.")
-            return Launch(
-                VERSION, args + vllm.connector_args([], role), {}, [], notes, vllm.PROGRAM
-            )
+            args += vllm.connector_args([], role)
+            return launch
         by_name = plan.by_name
         server = ["lmcache", "server", "--eviction-policy", "LRU"]
         notes.append("Start the server first. Its sizes are in GiB, for all ranks together.")
         if Medium.DRAM in by_name:
             server += self._dram_args(by_name[Medium.DRAM])
+            if len(plan.tiers) > 2:  # by default, DRAM drops what it has fetched from below
+                server += ["--l2-prefetch-policy", "retain"]
         else:
             server += ["--l1-size-gb", _STAGING_GIB, "--l2-store-policy", "skip_l1"]
             notes.append(
@@ -86,7 +88,7 @@ class Lmcache(vllm.Vllm):
             master = mooncake.master_command(store)
             notes.append(mooncake.size_note(self, store))
         args += vllm.connector_args([vllm.connector("LMCacheMPConnector")], role)
-        return Launch(VERSION, args, {}, server, notes, vllm.PROGRAM, master)
+        return Launch(VERSION, args, launch.environment, server, notes, vllm.PROGRAM, master)
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:
         lower = plan.names[1:]

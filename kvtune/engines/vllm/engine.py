@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Batching, Engine, Role
@@ -11,10 +13,12 @@ from kvtune.engines.vllm.batching import default_batching
 from kvtune.engines.vllm.hybrid import knob_args, knob_choices
 from kvtune.engines.vllm.layout import slot_layout
 from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.engines.vllm.slots.needs import slots_to_run
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.plugins.vllm.settings import environment_for
+from kvtune.policies.spec import PolicySpec
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Launch
@@ -23,15 +27,18 @@ from kvtune.units import format_bytes, format_duration
 VERSION = "vLLM 0.35.0"
 PROGRAM = ["vllm", "serve", "MODEL"]
 HBM_POLICY = "vllm-lru"
+HBM_POLICIES = (HBM_POLICY, "vllm-forecast")
 
 _MEMORY_SHARE = 1.0  # its cache grows into all that is left, on CUDA and ROCm
+_CONTEXT_MARGIN = 1.1
+_PLUGIN_MODULE = "kvtune.engines.vllm_plugin"
 _LRU, _ARC, _PLUGIN = "vllm-offload-lru", "vllm-offload-arc", "vllm-offload-forecast"
 _POLICY_KEYS = {
     _LRU: {},
     _ARC: {"eviction_policy": "arc"},
     _PLUGIN: {
         "eviction_policy": "ForecastPolicy",
-        "cache_policy_module_path": "kvtune.engines.vllm_plugin",
+        "cache_policy_module_path": _PLUGIN_MODULE,
     },
 }
 _DRAM_CHOICES = (_LRU, f"{_LRU}:store_threshold=2", _ARC, f"{_ARC}:store_threshold=2", _PLUGIN)
@@ -40,6 +47,11 @@ _FOLDERS: dict[str, tuple[str, str]] = {
     Medium.SSD: (flags.SSD_PATH, flags.SSD_PATH_NOTE),
     Medium.SHARED: (flags.SHARED_PATH, flags.SHARED_PATH_NOTE),
 }
+_GPUDIRECT_NOTE = (
+    "Without DRAM, vLLM reaches files only through GPUDirect Storage, and won't start unless the "
+    "driver and the file system support that."
+)
+_PLUGIN_NOTE = "Install kvtune beside vLLM, which imports the plug-in from it."
 _TRANSFER_ROLES = {Role.PREFILL: "kv_producer", Role.DECODE: "kv_consumer"}
 
 
@@ -76,15 +88,18 @@ class Vllm(Engine):
             return tuned_pools(self, plan)
         choices = list(_DRAM_CHOICES) if plan.names[level] == Medium.DRAM else []
         choices += mooncake.choices() if plan.tiers[level].is_shared else ()
-        # The plug-in takes a resume point for a prefix of the next, so it wouldn't do as simulated.
-        choices = [choice for choice in choices if not (self.hybrid and choice == _PLUGIN)]
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {Medium.HBM: [HBM_POLICY], Medium.DRAM: list(_POLICY_KEYS), Medium.SSD: [_LRU]}
+        allowed = {Medium.HBM: HBM_POLICIES, Medium.DRAM: list(_POLICY_KEYS), Medium.SSD: [_LRU]}
         allowed[Medium.SHARED] = [_shared_policy(plan.names)]
         if plan.names[1:] == (Medium.SSD, Medium.SHARED):
             return f"{VERSION} has two tiers of files only below DRAM. Add --dram."
+        if self.replica.gpu.is_amd and _folder_tiers(plan) and Medium.DRAM not in plan.names:
+            return (
+                f"Without DRAM, {VERSION} reaches files through GPUDirect Storage, which only "
+                "NVIDIA's GPUs have. Add --dram, or use --engine lmcache."
+            )
         return (
             expert_refusal(self.replica)
             or tiers.policy_refusal(VERSION, plan, allowed)
@@ -94,7 +109,7 @@ class Vllm(Engine):
 
     def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch:
         launch = Launch(VERSION, [], {}, [], flags.replica_notes(self.replica), PROGRAM)
-        launch.args += replica_args(self.replica) + knob_args(dict(plan.tiers[0].policy.knobs))
+        add_pool_args(self, plan, launch)
         connectors = []
         if _has_mooncake(plan):
             launch.environment["MOONCAKE_CONFIG_PATH"] = "/path/to/mooncake.json"
@@ -113,6 +128,8 @@ class Vllm(Engine):
         notices: list[Notice] = []
         if Medium.DRAM in plan.names:
             notices += tiers.single_copy_notices(self, "vLLM", plan.names[1:])
+        elif _folder_tiers(plan):
+            notices.append(Notice("needs_gpudirect_storage", _GPUDIRECT_NOTE))
         for name in _folder_tiers(plan):
             notices.append(self._unbounded_notice(name, plan, written_bytes_per_s[name]))
         return notices
@@ -122,6 +139,7 @@ class Vllm(Engine):
         dram, folders = plan.by_name.get(Medium.DRAM), [_FOLDERS[n] for n in _folder_tiers(plan)]
         launch.notes += [note for _, note in folders]
         if not dram:
+            launch.notes += [_GPUDIRECT_NOTE] * bool(folders)
             return {"spec_name": "FSOffloadingSpec", "root_dir": folders[0][0]} if folders else {}
         keys, size_bytes = self._dram_keys(dram), tiers.pooled_bytes(self, dram, Medium.DRAM)
         if role is Role.BOTH:
@@ -130,9 +148,13 @@ class Vllm(Engine):
             launch.notes.append(f"--kv-offloading-size is in GiB, for {ranks}.")
         else:  # that flag would replace the connector that sends KV on
             keys["cpu_bytes_to_use"] = size_bytes
+        shared_bytes = size_bytes * self.replica.attention_dp
+        launch.notes.append(
+            f"vLLM keeps its DRAM tier in /dev/shm, which needs {format_bytes(shared_bytes)} free "
+            "for each server (in a container, --shm-size or a memory-backed volume)."
+        )
         if dram.policy.info.name == _PLUGIN:
-            launch.environment |= environment_for(self.replica.model)
-            launch.notes.append("Install kvtune beside vLLM, which imports the policy from it.")
+            _set_up_plugin(self, launch)
         if folders:
             below = [{"type": "fs", "root_dir": path} for path, _ in folders]
             keys |= {"spec_name": "TieringOffloadingSpec", "secondary_tiers": below}
@@ -162,7 +184,40 @@ class Vllm(Engine):
 def tuned_pools(engine: Engine, plan: Plan) -> list[Plan]:
     pool_tokens = plan.tiers[0].capacity_blocks * engine.block_tokens
     choices = knob_choices(engine.hybrid, pool_tokens) if engine.hybrid else ()
-    return tiers.accepted_others(engine, plan, tiers.with_each_knob(plan, choices))
+    knobs = dict(plan.tiers[0].policy.knobs)
+    policies = (PolicySpec.parse(name).with_knobs(knobs) for name in HBM_POLICIES)
+    others = [plan.changed(0, policy=policy) for policy in policies]
+    return tiers.accepted_others(engine, plan, others + tiers.with_each_knob(plan, choices))
+
+
+def add_pool_args(engine: Engine, plan: Plan, launch: Launch) -> None:
+    top = plan.tiers[0]
+    launch.args += replica_args(engine.replica) + knob_args(dict(top.policy.knobs))
+    if not _holds_context(engine, top):
+        launch.args += ["--max-model-len", "auto"]
+        launch.notes.append(
+            "vLLM won't start unless HBM holds the model's whole context. --max-model-len auto "
+            "shortens the context to what fits."
+        )
+    if top.policy.info.name != HBM_POLICY:
+        launch.args += ["--scheduler-cls", f"{_PLUGIN_MODULE}.ForecastScheduler"]
+        _set_up_plugin(engine, launch)
+
+
+def _holds_context(engine: Engine, top: TierSpec) -> bool:
+    """Beside vLLM's null block. An estimate of the pool may be a little high."""
+    replica, tokens = engine.replica, engine.replica.model.context_tokens
+    needed_bytes = (tokens + engine.page_tokens_for(replica)) * replica.capacity_bytes_per_token
+    if engine.hybrid:
+        slots = int(slots_to_run(engine.hybrid, np.array([tokens]))[0]) + 1
+        needed_bytes = slots * engine.hybrid.layout.groups[0].slot_bytes
+    pool_bytes = tiers.rank_bytes(engine, top) * replica.tp
+    return tokens > 0 and pool_bytes >= _CONTEXT_MARGIN * needed_bytes
+
+
+def _set_up_plugin(engine: Engine, launch: Launch) -> None:
+    launch.environment |= environment_for(engine.replica.model)
+    launch.notes += [_PLUGIN_NOTE] * (_PLUGIN_NOTE not in launch.notes)
 
 
 def replica_args(replica: Replica) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import wraps
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -62,6 +63,12 @@ def slot_pool_setup(
     only_states = all(group.kind == "recurrent" for group in setup.sparse_groups)
     points = PointRules(retention_tokens, answer_tokens=block_tokens * only_states)
     return replace(setup, points=points, match_tokens=unit % block_tokens)
+
+
+@wraps(slot_pool_setup)
+def plugin_pool_setup(*settings: Any, **knobs: Any) -> HybridSetup:
+    """The plug-in evicts a block's slots in all groups together, so they needn't be counted."""
+    return replace(slot_pool_setup(*settings, **knobs), has_slot_pool=False)
 
 
 def knob_choices(setup: HybridSetup, pool_tokens: int) -> Iterator[dict[str, int]]:

@@ -18,6 +18,14 @@ POLICIES = (
         hybrid="engines.vllm.hybrid:slot_pool_setup",
     ),
     PolicyInfo(
+        "vllm-forecast",
+        "engines.vllm.plugin_forecast:PluginForecast",
+        "kvtune's plug-in for vLLM's pool of GPU blocks",
+        sees_queue=True,
+        rules=VLLM_HBM,
+        hybrid="engines.vllm.hybrid:plugin_pool_setup",
+    ),
+    PolicyInfo(
         "vllm-offload-lru",
         "engines.vllm.offload:OffloadLru",
         "vLLM's default for DRAM",
@@ -32,8 +40,9 @@ POLICIES = (
     ),
     PolicyInfo(
         "vllm-offload-forecast",
-        "engines.vllm.offload_forecast:OffloadForecast",
+        "engines.vllm.plugin_forecast:PluginForecast",
         "kvtune's plug-in for vLLM's DRAM tier",
+        sees_queue=True,
         rules=VLLM_OFFLOAD,
     ),
 )

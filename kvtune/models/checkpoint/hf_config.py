@@ -42,6 +42,7 @@ def parse_config(outer: ConfigKeys, name: str, quant_file: ConfigKeys | None = N
         name=name,
         hidden_size=config.count("hidden_size"),
         vocab_size=config.count("vocab_size"),
+        context_tokens=_context_tokens(config),
         tied_embeddings=config.flag("tie_word_embeddings", outer.flag("tie_word_embeddings")),
         layer_embedding_size=config.count("hidden_size_per_layer_input", default=0, least=0),
         kv_groups=tuple(
@@ -114,3 +115,10 @@ def _unknown_family(name: str, model_type: str) -> Notice:
         f"{name}: its model_type ({model_type or 'missing'}) isn't known, so its layers are taken "
         "to be built like Llama's. Check the KV bytes per token against your engine's log.",
     )
+
+
+def _context_tokens(config: ConfigKeys) -> int:
+    """Unknown under the kinds of RoPE scaling by which engines stretch the stated length."""
+    rope = str(config.values.get("rope_scaling") or config.values.get("rope_parameters"))
+    is_stretched = "linear" in rope or "dynamic" in rope
+    return 0 if is_stretched else config.count("max_position_embeddings", default=0, least=0)

@@ -1,1 +1,1 @@
-"""The workings of the vLLM plug-in. They need only numpy: not vLLM, numba or polars."""
+"""What runs inside vLLM. It needs numpy, but not numba or polars."""

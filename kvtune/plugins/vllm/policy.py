@@ -1,123 +1,147 @@
-"""vLLM 0.35.0's `CachePolicy` interface, implemented without importing vLLM."""
+"""vLLM 0.35.0's `CachePolicy` interface for DRAM, implemented without importing vLLM."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from itertools import takewhile
+from typing import Any, NamedTuple, Protocol
 
-from kvtune.plugins.vllm.chunk_tree import ChunkTree
-from kvtune.plugins.vllm.entry import NO_ROW, RUNNING, Chunk, Entry, Request
-from kvtune.plugins.vllm.forecaster import Forecaster
+from kvtune.plugins.core.evictor import Evictor, KvGroup, Layout
+from kvtune.plugins.core.hash_tree import Run
+from kvtune.plugins.vllm.layout import layout_of
 
-_GROUP_BYTES = 4  # a key is a block hash, then the number of its KV group
-_ASSUMED_CHUNK_TOKENS = 64  # only for keys that come without a position
+_NO_LAYOUT = Layout(1, (KvGroup(b"", 1, False),))  # until the first request shows the model's
+
+
+class Chunk(Protocol):
+    ref_cnt: int  # -1 while it is being written
+    lease_cnt: int
+
+
+class _Observed(NamedTuple):
+    """Kept in a request's context."""
+
+    request: int
+    hashes: list[bytes]  # the request's own list, which grows as it decodes
 
 
 class ChunkPolicy:
-    """Evicts the leaf that is expected to save least per chunk and second held.
+    """The interface shows a few keys at a time, so prompts are read from the connector."""
 
-    A request is forecast when it finishes. Until then its chunks go only as a last resort.
-    """
-
-    def __init__(
-        self, capacity_chunks: int, doubling_tokens: float, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, capacity_chunks: int, doubling_tokens: float) -> None:
         self._capacity_chunks, self._doubling_tokens = capacity_chunks, doubling_tokens
-        self._clock = clock
-        self.clear()
+        self._chunks: dict[bytes, Chunk] = {}
+        self._leased: dict[bytes, Chunk] = {}  # of those that aren't pinned
+        self._strays: set[bytes] = set()  # in no branch of the tree, such as those fetched for a peer
+        self._layout = _NO_LAYOUT
+        self._evictor = self._new_evictor()
+        self._context: Any = None  # of the request that is storing
+        self._branch: Run | None = None  # where its prompt ends
 
     def clear(self) -> None:
-        self._tree = ChunkTree(self._capacity_chunks)
-        self._forecaster = Forecaster(self._capacity_chunks, self._doubling_tokens)
-        # By request: how many had finished when it began, and the keys that it has used.
-        self._running: dict[str, tuple[int, list[bytes]]] = {}
+        """What has been learnt about the traffic stays."""
+        for held in (self._chunks, self._leased, self._strays):
+            held.clear()
+        self._evictor.clear()
+        self._evictor.note_all_started()  # vLLM won't report the ends of those that it knew
 
     def get(self, key: bytes) -> Chunk | None:
-        entry = self._tree.entries.get(key)
-        return entry.chunk if entry else None
+        return self._chunks.get(key)
 
-    def insert(self, key: bytes, chunk: Chunk, req_context: Request) -> None:
-        used = self._keys_used_by(req_context)
-        used.append(key)
-        end_token = req_context.get_offload_key_position(key) or len(used) * _ASSUMED_CHUNK_TOKENS
-        self._tree.add(Entry(key, chunk, end_token, chunk.ref_cnt != 0, chunk.lease_cnt > 0))
+    def insert(self, key: bytes, chunk: Chunk, req_context: Any) -> None:
+        if req_context is not self._context:
+            self._turn_to(req_context)
+        if self._branch is None:
+            self._strays.add(key)
+        self._chunks[key] = chunk
+        if not chunk.ref_cnt:
+            self.mark_evictable(key)
 
     def remove(self, key: bytes) -> None:
-        self._tree.update_leaf_row(self._tree.drop(self._tree.entries[key]))
+        self.mark_non_evictable(key)
+        del self._chunks[key]
+        self._strays.discard(key)
+        self._evictor.note_gone(key)
 
     def mark_evictable(self, key: bytes) -> None:
-        self._tree.set_pinned(self._tree.entries[key], False)
+        chunk = self._chunks[key]
+        if chunk.lease_cnt:
+            self._leased[key] = chunk
+        elif key in self._strays:
+            self._evictor.condemn(key, chunk)
+        else:
+            self._evictor.offer(key, chunk)
 
     def mark_non_evictable(self, key: bytes) -> None:
-        self._tree.set_pinned(self._tree.entries[key], True)
+        if self._evictor.withdraw(key) is None:
+            self._leased.pop(key, None)
 
     def on_retention_changed(self, key: bytes, retained: bool) -> None:
-        if entry := self._tree.entries.get(key):
-            entry.is_leased = retained
-            self._tree.update_leaf_row(entry)
+        if key in self._evictor.condemned:
+            self._strays.add(key)  # the tree has let go of it
+        if not self._chunks[key].ref_cnt:
+            self.mark_non_evictable(key)
+            self.mark_evictable(key)
 
-    def on_request_access(self, keys: Iterable[bytes], req_context: Request) -> None:
-        used, entries = self._keys_used_by(req_context), self._tree.entries
-        for key in keys:
-            if entry := entries.get(key):
-                used.append(key)
-                entry.last_user = RUNNING
-                if entry.row != NO_ROW:
-                    self._tree.leaves.discard(entry)
+    def on_request_access(self, keys: Iterable[bytes], req_context: Any) -> None:
+        self._turn_to(req_context)
+        if self._branch:
+            keys = list(keys)
+            self._strays.difference_update(keys)
+            for key in self._evictor.condemned.keys() & keys:
+                self._evictor.offer(key, self._evictor.condemned.pop(key))
 
     def on_request_finished(
-        self,
-        key_groups: Sequence[Sequence[bytes]],
-        insertion_only_keys: set[bytes],
-        reused_keys: set[bytes],
-        req_context: Request,
+        self, key_groups: object, insertion_only_keys: object, reused_keys: object, req_context: Any
     ) -> None:
-        self._running.pop(req_context.req_id, None)
-        prompt: dict[int, int] = {}  # groups share their hashes, so together they show the most
-        for keys in key_groups:
-            for end_token, key in self._assign_to_request(keys, req_context):
-                prompt[end_token] = hash(key[:-_GROUP_BYTES])
-        input_tokens = req_context.num_prompt_tokens or max(prompt, default=0)
-        output_tokens = (req_context.num_tokens or input_tokens) - input_tokens
-        for request in self._forecaster.observe(
-            dict(sorted(prompt.items())), input_tokens, output_tokens, self._clock()
-        ):
-            self._tree.leaves.expire(request)
-        self._give_up_on_unfinished()
+        self._context = self._branch = None
+        if observed := self._observed(req_context):
+            self._evictor.note_start(observed.request)
 
     def evict(self, n: int, protected: Collection[bytes]) -> list[tuple[bytes, Chunk]] | None:
-        if n <= 0:
-            return []
-        if not self._tree.can_free(n, protected):
+        evictor, leased = self._evictor, self._leased
+        kept = [key for key in self._chunks.keys() & protected if not self._chunks[key].ref_cnt]
+        if len(evictor.idle) + len(evictor.condemned) + len(leased) - len(kept) < n:
             return None
-        victims = self._tree.evict(n, protected, self._forecaster, self._clock())
-        return [(entry.key, entry.chunk) for entry in victims]
+        for key in kept:
+            self.mark_non_evictable(key)
+        victims = evictor.take(n, spared=self._branch)
+        victims += [leased.popitem() for _ in range(n - len(victims))]
+        for key in kept:
+            self.mark_evictable(key)
+        for key, _ in victims:
+            del self._chunks[key]
+            self._strays.discard(key)
+            evictor.note_gone(key)
+        return victims
 
-    def _keys_used_by(self, request: Request) -> list[bytes]:
-        if request.req_id not in self._running:
-            self._running[request.req_id] = (self._forecaster.requests, [])
-        return self._running[request.req_id][1]
+    def _turn_to(self, context: Any) -> None:
+        self._context, self._branch = context, None
+        if observed := self._observed(context):
+            self._branch = self._evictor.hold(observed.hashes, observed.request)
 
-    def _assign_to_request(
-        self, keys: Sequence[bytes], request: Request
-    ) -> list[tuple[int, bytes]]:
-        """Make the request the last user of a group's keys, and list them with where they end."""
-        entries, position_of = self._tree.entries, request.get_offload_key_position
-        used, path = [], []
-        for count, key in enumerate(keys, 1):
-            if entry := entries.get(key):
-                path.append(entry)
-                used.append((entry.end_token, key))
-            else:
-                used.append((position_of(key) or count * _ASSUMED_CHUNK_TOKENS, key))
-        hidden = self._tree.assign_to_request(path, self._forecaster.requests) if path else []
-        return used + [(entry.end_token, entry.key) for entry in hidden]
+    def _observed(self, context: Any) -> _Observed | None:
+        if connector := getattr(context, "_scheduler", None):
+            self._observe_arrivals(connector)
+        observed: _Observed | None = context.get_state(_Observed)
+        return observed
 
-    def _give_up_on_unfinished(self) -> None:
-        """Free the chunks of a request whose end was never reported."""
-        while self._running:
-            request_id, (began, keys) = next(iter(self._running.items()))
-            if began >= self._forecaster.oldest_request:
-                return
-            del self._running[request_id]
-            for key in keys:
-                if (entry := self._tree.entries.get(key)) and entry.last_user == RUNNING:
-                    entry.last_user = began
-                    self._tree.update_leaf_row(entry)
+    def _observe_arrivals(self, connector: Any) -> None:
+        """A policy isn't told of them. But catching up before it next decides is as good."""
+        if self._layout is _NO_LAYOUT:
+            self._adopt_layout(connector.config.kv_group_configs)
+        latest_first = reversed(connector._req_status.values())
+        unseen = takewhile(lambda s: not s.req_context.get_state(_Observed), latest_first)
+        for status in reversed(list(unseen)):
+            request = status.req
+            prompt = request.block_hashes, request.num_prompt_tokens
+            number = self._evictor.observe(*prompt, request.arrival_time)
+            status.req_context.set_state(_Observed(number, request.block_hashes))
+
+    def _adopt_layout(self, groups: Any) -> None:
+        block_tokens = groups[0].tokens_per_chunk // groups[0].hashes_per_chunk
+        described = {g.group_idx: (g.tokens_per_chunk, g.manager_config) for g in groups}
+        self._layout, strays = layout_of(block_tokens, described), self._evictor.condemned
+        self._evictor = self._new_evictor()
+        self._evictor.condemned.update(strays)
+
+    def _new_evictor(self) -> Evictor[Chunk]:
+        return Evictor(self._capacity_chunks, self._layout, self._doubling_tokens, self.get)

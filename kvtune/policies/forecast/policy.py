@@ -61,6 +61,7 @@ class Forecast(ScoredLeafPolicy):
         self.expire_left_behind()
 
     def acquire(self, spans: Spans, now: Moment) -> int:
+        self.note_start(now)
         missing = self.pin(spans)
         return self.refuse_unlikely() if self.min_return else missing
 

@@ -20,6 +20,7 @@ from kvtune.estimator.hazard import (
     next_training,
 )
 from kvtune.estimator.history import LABEL_NAMES, LEFT, REQUEST, History, Rows, kind_at, record
+from kvtune.estimator.plugin_rules import within_prompts
 from kvtune.native.callbacks import Callback, raise_pending
 from kvtune.native.jit import helper, kernel
 from kvtune.native.structs import Row, Struct, new_array, new_row
@@ -31,7 +32,7 @@ from kvtune.traces.tree import Floats, Int32s, Int64s
 
 for _function in (history.note_reuse, history.start_part, history.follow, history.describe):
     helper(_function)
-for _formula in (record, kind_at, history.branch_of, age_after, hazard.best_yield):
+for _formula in (record, within_prompts, kind_at, history.branch_of, age_after, hazard.best_yield):
     helper(_formula)
 
 _CURVES = len(AGE_CURVES)
@@ -45,7 +46,7 @@ class Knowledge(Struct):
     chunk_units: int  # it sees only whole chunks
     generation_units: int  # of keys; it keeps two generations
     remembered_requests: int
-    sees_labels: bool
+    sees_outcome: bool  # a request's labels, and its answer before that is generated
 
 
 EVERYTHING = Knowledge(1, 1, _UNLIMITED, _UNLIMITED, True)
@@ -124,17 +125,19 @@ class ReusePredictor(Struct):
         knowledge, state, reuses = self.knowledge, self.state, self.arrivals.reuses
         oldest = max(state.older_since, slot - knowledge.remembered_requests + 1)
         prompt_units, kept = self.history.requests[slot]["blocks"], 0
-        state.newer_units += prompt_units
         for reuse in reuses[: self.arrivals.count.reuses]:
             start = _whole_chunks(reuse.depth * knowledge.units_per_block, knowledge.chunk_units)
             end = (reuse.depth + reuse.blocks) * knowledge.units_per_block
             units = min(_whole_chunks(end, knowledge.chunk_units), prompt_units) - start
-            if units > 0 and reuse.previous >= state.newer_since:
-                state.newer_units -= units
             if units > 0 and reuse.previous >= oldest:
                 row = reuses[kept]
                 row.previous, row.depth, row.blocks = reuse.previous, start, units
                 kept += 1
+        if not knowledge.sees_outcome:
+            kept = within_prompts(self.history, slot, reuses[:kept])
+        state.newer_units += prompt_units
+        for reuse in reuses[:kept]:
+            state.newer_units -= reuse.blocks * (reuse.previous >= state.newer_since)
         if state.newer_units >= knowledge.generation_units:
             state.older_since, state.newer_since, state.newer_units = state.newer_since, slot + 1, 0
         return kept
@@ -202,12 +205,13 @@ def _described_requests(
     trace: Trace, stores_output: bool, knowledge: Knowledge
 ) -> tuple[Rows, Int64s]:
     rows = np.zeros(len(trace), REQUEST)
-    blocks = trace.blocks if stores_output else trace.prompt_blocks
+    blocks = trace.blocks if stores_output and knowledge.sees_outcome else trace.prompt_blocks
     units = blocks * knowledge.units_per_block
     rows["blocks"] = units - units % knowledge.chunk_units
-    rows["input_tokens"], rows["output_tokens"] = trace.input_tokens, trace.output_tokens
+    rows["input_tokens"] = trace.input_tokens
+    rows["output_tokens"] = trace.output_tokens * knowledge.sees_outcome
     for name in LABEL_NAMES:
-        if knowledge.sees_labels and (column := getattr(trace, name)) is not None:
+        if knowledge.sees_outcome and (column := getattr(trace, name)) is not None:
             rows[name] = 1 + (column.codes if isinstance(column, Labels) else column)
     return rows, blocks
 

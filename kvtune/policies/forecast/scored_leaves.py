@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from kvtune.estimator.hazard import WAITING_WORTH
 from kvtune.native.structs import Table
 from kvtune.policies.core.extents import Extents
 from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import NONE, Moment, Setup
 from kvtune.policies.core.leaves import LeafPolicy, leaf_parts
+from kvtune.policies.core.spans import Spans
 from kvtune.policies.forecast.predictor import ReusePredictor
 from kvtune.traces.tree import NO_RUN, Int32s, Tree
 
@@ -30,6 +32,10 @@ class ScoredLeafPolicy(LeafPolicy):
         """Return the worth of a block that the slot `user` used last, and until when that holds."""
         raise NotImplementedError
 
+    def score_answer(self, user: int, depth: int) -> tuple[float, float]:
+        """As `score`, for a block beyond the predictor's `stored_blocks`."""
+        return -np.inf, np.inf
+
     def expire_leaves_of(self, slot: int) -> None:
         arrivals = self.predictor.arrivals
         run = arrivals.last_run[arrivals.seen[slot].request] if slot >= 0 else NO_RUN
@@ -40,6 +46,13 @@ class ScoredLeafPolicy(LeafPolicy):
                     self.by_expiry_s.update(extent, -np.inf, 0)
                 extent = self.extents.rows[extent].deeper
             run = self.tree.parent[run]
+
+    def note_start(self, now: Moment) -> None:
+        self.expire_leaves_of(self.predictor.arrivals.start(now.request))
+
+    def acquire(self, spans: Spans, now: Moment) -> int:
+        self.note_start(now)
+        return self.pin(spans)
 
     def expire_left_behind(self) -> None:
         """Expire the leaves of the prompts whose ends the latest request has left behind."""
@@ -72,7 +85,11 @@ class ScoredLeafPolicy(LeafPolicy):
             self.divide(leaf, first_useless)  # the output becomes a leaf of its own
             return
         worth, until_s = -np.inf, np.inf
-        if row.lo < first_useless:
+        if user != NONE and arrivals.is_waiting(user):
+            worth = WAITING_WORTH - user
+        elif row.lo < first_useless:
             worth, until_s = self.score(user, int(row.depth))
+        elif user != NONE:
+            worth, until_s = self.score_answer(user, int(row.depth))
         self.by_score.update(leaf, worth, user * _MOST_BLOCKS - row.lo)
         self.by_expiry_s.update(leaf, max(until_s, self.predictor.time_s()), 0)

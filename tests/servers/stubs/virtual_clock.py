@@ -7,17 +7,19 @@ It leaves out HTTP and the tokenizer, and lets an hour of traffic run in a minut
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.abstract import Executor
 
 FIRST_PLAIN_TOKEN, TOKEN_BASE = 16, 2**15
-IDLE_STEP_S = 1e-4  # of a step that only waits for a transfer
+IDLE_STEP_S = 1e-3  # of a step that only waits for a transfer
 
 
 class Clock:
@@ -29,11 +31,34 @@ class Clock:
         self.now_s += max(seconds, 0)
 
 
+class CacheTimer:
+    """The CPU time of each step inside the calls that reach a cache's policy, whichever it is."""
+
+    def __init__(self, scheduler):
+        self.steps_s = [0.0]
+        self.wrap(scheduler.kv_cache_manager.block_pool, "get_new_blocks", "touch", "free_blocks")
+        self.wrap(getattr(scheduler, "_evictor", None), "observe", "hold")
+        if scheduler.connector:
+            manager = scheduler.connector.connector_scheduler.manager
+            stages = [
+                f"{end}_{job}" for end in ("prepare", "complete") for job in ("load", "store")
+            ]
+            self.wrap(manager, "on_request_finished", *stages)
+
+    def wrap(self, owner, *names):
+        for name in names if owner else ():
+            setattr(owner, name, partial(self.timed, getattr(owner, name)))
+
+    def timed(self, method, *arguments, **options):
+        start_s = time.thread_time()
+        result = method(*arguments, **options)
+        self.steps_s[-1] += time.thread_time() - start_s
+        return result
+
+
 def start_core(argv):
     parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())
     arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(["--model", *argv]))
-    from vllm.usage.usage_lib import UsageContext
-
     config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
     clock = Clock()
     return EngineCore(config, Executor.get_class(config), False), clock
@@ -71,7 +96,9 @@ def is_busy(core):
 def serve(core, clock, load):
     arrival_s, one_at_a_time = load["arrival_s"], bool(load["one_at_a_time"])
     first_token_s, stats, sent = np.full(len(arrival_s), np.nan), [], 0
+    timer = CacheTimer(core.scheduler)
     while sent < len(arrival_s) or is_busy(core):
+        timer.steps_s.append(0.0)
         if not is_busy(core):
             clock.sleep(arrival_s[sent] - clock.now_s)
             clock.now_s = max(clock.now_s, arrival_s[sent])
@@ -87,6 +114,7 @@ def serve(core, clock, load):
     return {
         "hbm_hit_tokens": [s.num_local_cached_tokens for s in stats],
         "loaded_tokens": [s.num_external_cached_tokens for s in stats],
+        "cache_steps_s": timer.steps_s,
         "ttft_s": first_token_s - arrival_s,
     }
 
@@ -95,4 +123,4 @@ if __name__ == "__main__":
     load_path, served_path, *flags = sys.argv[1:]
     engine_core, virtual_clock = start_core(flags)
     np.savez(served_path, **serve(engine_core, virtual_clock, dict(np.load(load_path))))
-    engine_core.shutdown()
+    engine_core.scheduler.shutdown()

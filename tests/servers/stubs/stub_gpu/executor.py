@@ -42,7 +42,8 @@ class StubExecutor(Executor):
         self.ranks = self.parallel_config.world_size
         path = os.environ.get("STUB_STEP_TIMES")
         self.times = path and {name: table.tolist() for name, table in np.load(path).items()}
-        self.requests, self.stores, self.busy_until_s, self.step = {}, [], 0.0, None
+        self.requests, self.loads, self.stores, self.step = {}, {}, [], None
+        self.busy_until_s = self.link_free_s = 0.0
 
     def check_health(self):
         pass
@@ -71,12 +72,14 @@ class StubExecutor(Executor):
             request_id: (starts[request_id], starts[request_id] + tokens)
             for request_id, tokens in scheduler_output.num_scheduled_tokens.items()
         }
+        self.busy_until_s = max(self.busy_until_s, time.monotonic()) + self.step_s(chunks.values())
         output = ModelRunnerOutput(
             req_ids=list(chunks),
             sampled_token_ids=[self.sample(name, stop) for name, (_, stop) in chunks.items()],
-            kv_connector_output=self.transfer(scheduler_output.kv_connector_metadata),
+            kv_connector_output=self.transfer(
+                scheduler_output.kv_connector_metadata, self.busy_until_s
+            ),
         )
-        self.busy_until_s = max(self.busy_until_s, time.monotonic()) + self.step_s(chunks.values())
         self.step = Step(output, self.busy_until_s)
         answer = Step(None, 0) if chunks else self.step
         return answer if non_block else answer.result()
@@ -94,13 +97,18 @@ class StubExecutor(Executor):
         plain_tokens = self.model_config.get_vocab_size() - FIRST_PLAIN_TOKEN
         return [FIRST_PLAIN_TOKEN + zlib.crc32(request_id.encode(), position) % plain_tokens]
 
-    def transfer(self, jobs):
-        """Loads end in their own step, and stores in the next."""
+    def transfer(self, jobs, end_s):
+        """Loads take their turns on one link. Stores end in the step after their own."""
         if not hasattr(jobs, "load_jobs"):
             return None
-        done, self.stores = [*self.stores, *jobs.load_jobs], list(jobs.store_jobs)
+        for number, job in jobs.load_jobs.items():
+            load_s = len(job.dst_spec.block_ids) * self.times["slot_load_s"] if self.times else 0
+            self.link_free_s = max(self.link_free_s, time.monotonic()) + load_s
+            self.loads[number] = (job.req_id, self.link_free_s if load_s else 0)
+        loaded = [number for number, (_, done_s) in self.loads.items() if done_s <= end_s]
+        done, self.stores = [*self.stores, *loaded], list(jobs.store_jobs)
         return KVConnectorOutput(
-            finished_recving={job.req_id for job in jobs.load_jobs.values()},
+            finished_recving={self.loads.pop(number)[0] for number in loaded},
             kv_connector_worker_meta=OffloadingWorkerMetadata(
                 completed_jobs=dict.fromkeys(done, self.ranks), ready_ranks=set(range(self.ranks))
             ),

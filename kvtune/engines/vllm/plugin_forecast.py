@@ -1,8 +1,7 @@
-"""`vllm-offload-forecast`: kvtune's plug-in for vLLM's DRAM tier, with no more than it knows.
+"""`vllm-forecast` and `vllm-offload-forecast`: kvtune's plug-ins, with no more than they know.
 
-Unlike `forecast`, it sees no labels, forgets old keys, learns of a request only when the next
-arrives, and takes a token's cost to rise in a straight line. A head that HBM served counts as
-used, because the plug-in finds it through the parents of the chunks that are loaded.
+Unlike `forecast`, they see no labels and no answer's length, forget old prompts, learn whether
+answers come back, and take a token's cost to rise in a straight line.
 """
 
 import math
@@ -13,14 +12,9 @@ import numpy as np
 from kvtune.engines.vllm.rules import VLLM_OFFLOAD
 from kvtune.estimator.hazard import AGES, REMEMBERED_REQUESTS, Reals, best_yield
 from kvtune.estimator.history import KINDS, branch_of
-from kvtune.estimator.plugin_rules import (
-    GENERATION_TOKENS,
-    doubling_depth,
-    generation_chunks,
-    mean_token_cost,
-)
+from kvtune.estimator.plugin_rules import doubling_depth, generation_tokens, mean_token_cost
 from kvtune.native.jit import helper
-from kvtune.native.structs import Row, Table, new_row, new_table
+from kvtune.native.structs import Table, new_table
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.forecast.predictor import Knowledge, ReusePredictor
@@ -29,9 +23,8 @@ from kvtune.policies.forecast.scored_leaves import ScoredLeafPolicy, scored_part
 helper(mean_token_cost)
 
 
-class OffloadForecast(ScoredLeafPolicy):
+class PluginForecast(ScoredLeafPolicy):
     scores: Table  # by slot and kind: a part is scored once at each age
-    unfinished: Row  # the last slot that had a leaf scored before it finished
     rates: Reals
     doubling_tokens: float
 
@@ -41,31 +34,31 @@ class OffloadForecast(ScoredLeafPolicy):
             *scored_parts(setup),
             predictor=ReusePredictor.of(setup, seed=0, knowledge=_plugin_knowledge(setup)),
             scores=new_table(len(setup.trace) * KINDS, worth=np.float64, next_age=np.int8),
-            unfinished=new_row(scored_slot=np.int64),
             rates=np.zeros(AGES, np.float32),
             doubling_tokens=_doubling_tokens(setup),
         )
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        slot = self.predictor.arrivals.latest()  # its request counts as finished now
-        if self.unfinished.scored_slot == slot:
-            self.expire_leaves_of(slot)
-        self.expire_left_behind()
         self.predictor.observe(now)
-        self.expire_leaves_of(slot + 1)
-        self.expire_leaves_of(slot + 1 - REMEMBERED_REQUESTS)
+        self.expire_left_behind()
+        self.expire_leaves_of(self.predictor.arrivals.latest())
+        self.expire_leaves_of(self.predictor.arrivals.latest() + 1 - REMEMBERED_REQUESTS)
+
+    def score_answer(self, user: int, depth: int) -> tuple[float, float]:
+        share = float(self.predictor.history.requests[user].answer_share)
+        if share > 0:
+            worth, until_s = self.score(user, depth)
+            return worth * share, until_s
+        return 0.0, np.inf
 
     def score(self, user: int, depth: int) -> tuple[float, float]:
-        predictor, last_finished = self.predictor, self.predictor.arrivals.latest() - 1
-        if user > last_finished:
-            self.unfinished.scored_slot = user
-            return np.inf, np.inf
-        if user <= last_finished + 1 - REMEMBERED_REQUESTS:
+        predictor, latest = self.predictor, self.predictor.arrivals.latest()
+        if user <= latest + 1 - REMEMBERED_REQUESTS:
             return -np.inf, np.inf
-        kind, age = predictor.part_at(user, depth, last_finished)
+        kind, age = predictor.part_at(user, depth, latest)
         score = self.scores[user * KINDS + kind]
         if score.next_age <= age:
-            version = predictor.model_version[last_finished]
+            version = predictor.model_version[latest]
             predictor.fill_rates(user, kind, age, version, self.rates)
             start, end = branch_of(predictor.history, user, kind)
             cost = mean_token_cost(float(start), float(end), self.doubling_tokens)
@@ -77,10 +70,10 @@ def _plugin_knowledge(setup: Setup) -> Knowledge:
     block_tokens = int(setup.trace.block_tokens)
     chunk_blocks = max(VLLM_OFFLOAD.chunk_tokens // block_tokens, 1)
     chunk_tokens = chunk_blocks * block_tokens
-    least_tokens = generation_chunks(int(setup.capacity_blocks) // chunk_blocks) * chunk_tokens
+    tokens = generation_tokens(int(setup.capacity_blocks) * block_tokens)
     # All generations that never fill are alike, so replays at those capacities share a predictor.
-    tokens = min(max(GENERATION_TOKENS, least_tokens), setup.trace.unique_blocks * block_tokens + 1)
-    return Knowledge(block_tokens, chunk_tokens, tokens, REMEMBERED_REQUESTS, sees_labels=False)
+    tokens = min(tokens, setup.trace.unique_blocks * block_tokens + 1)
+    return Knowledge(block_tokens, chunk_tokens, tokens, REMEMBERED_REQUESTS, sees_outcome=False)
 
 
 def _doubling_tokens(setup: Setup) -> float:

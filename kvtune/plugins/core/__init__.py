@@ -1,0 +1,1 @@
+"""`forecast` over an engine's block hashes, whatever the engine and the tier."""

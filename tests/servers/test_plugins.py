@@ -1,0 +1,55 @@
+"""The plug-ins inside vLLM's real engine core, started with the flags that kvtune prints."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kvtune.traces.load import load_trace
+from kvtune.traces.shaping.selection import select
+from tests.support.served_plans import compare, deployed
+from tests.support.servers import ROOT, run_in_vllm
+
+POINT = 0.01
+DENSE, WINDOWED, RECURRENT = "llama-3.1-8b", "gpt-oss-120b", "qwen3-next-80b-a3b"
+
+
+def chat(requests_per_s):
+    """vLLM spends most of its CPU time on output tokens, so answers are cut short."""
+    trace = load_trace([ROOT / "sample_traces/chat.jsonl.gz"])
+    trace = select(trace, np.arange(len(trace)) < 2000)
+    arrival_s = trace.arrival_s * len(trace) / trace.arrival_s[-1] / requests_per_s
+    return replace(trace, arrival_s=arrival_s, output_tokens=np.minimum(trace.output_tokens, 40))
+
+
+@pytest.mark.parametrize(
+    ("preset", "tp", "sizes", "plugins", "requests_per_s"),
+    [
+        (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, [], 20),
+        (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["dram"], 20),
+        (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["hbm", "dram"], 2),
+        (DENSE, 1, {"hbm": "24GiB"}, ["hbm"], 20),
+        (WINDOWED, 2, {"hbm": "8GiB"}, ["hbm"], 6),
+        (RECURRENT, 4, {"hbm": "4GiB", "dram": "16GiB"}, ["dram"], 6),
+    ],
+)
+def test_the_served_hit_ratio_is_the_predicted_one(
+    tmp_path, preset, tp, sizes, plugins, requests_per_s
+):
+    found = compare(tmp_path, chat(requests_per_s), preset, sizes, plugins, tp)
+    assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
+
+
+@pytest.mark.parametrize(("preset", "hbm"), [(DENSE, "1GiB"), (RECURRENT, "1GiB")])
+def test_a_burst_with_preemptions_aborts_and_a_reset_leaks_no_block(tmp_path, preset, hbm):
+    sizes = {"hbm": hbm, "dram": "2GiB"}
+    deployment, engine, *_ = deployed(chat(1), preset, sizes, ["hbm", "dram"], tp=4)
+    launch = engine.launch(deployment.plan)
+    printed = run_in_vllm(tmp_path, "burst", [], preset, 2**30, launch.args, launch.environment)
+    report = json.loads(printed.splitlines()[-1])
+    assert report["preempted"] > 0
+    assert report["was_reset"]
+    assert report["free"] == [report["blocks"]] * 3
+    assert report["chunks"][0] == report["chunks"][1] > 0
+    assert (report["in_use"], report["waiting"], report["held_back"]) == (0, [0, 0], [0, 0])
