@@ -27,7 +27,7 @@ MEMORIES_GIB_PER_GPU = [  # DRAM and SSD
     *((dram, 0) for dram in (64, 128, 256, 512)),
     *((16, ssd) for ssd in (512, 4096)),
 ]
-DRAM_POLICIES = ("", "vllm-offload-forecast")
+PLUGINS = {"hbm": "vllm-forecast", "dram": "vllm-offload-forecast"}  # tried in the lower of the two
 
 
 def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[str, Any]]:
@@ -60,12 +60,11 @@ def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[s
 
 def fleets_of(space: Space, shape: int, servers: int) -> Iterator[Choice]:
     gpus = space.shapes[shape].cost.replica.tp
-    for prefill, (dram, ssd), policy in itertools.product(
-        range(servers), MEMORIES_GIB_PER_GPU, DRAM_POLICIES
+    for prefill, (dram, ssd), has_plugin in itertools.product(
+        range(servers), MEMORIES_GIB_PER_GPU, (False, True)
     ):
-        if policy and not dram:
-            continue
-        policies = (("dram", TierSpec(PolicySpec.parse(policy), 0)),) if policy else ()
+        tier = "dram" if dram else "hbm"
+        policies = ((tier, TierSpec(PolicySpec.parse(PLUGINS[tier]), 0)),) * has_plugin
         fleet = Choice(shape, servers, space.routers[0], prefill, policies=policies)
         fleet = fleet.with_memory({"dram": dram * gpus * GIB, "ssd": ssd * gpus * GIB})
         routers = space.routers if (prefill or servers) > 1 else space.routers[:1]

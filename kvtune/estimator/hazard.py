@@ -61,8 +61,8 @@ def next_training(seen: int) -> int:
 
 def return_rates(weights: Reals, codes: Codes) -> Reals:
     """Returns per second at each age, for one part or for rows of them."""
-    log_rates = weights.take(codes.T, axis=0).sum(axis=0) @ AGE_CURVES + PRIOR_LOG_RATE
-    rates: Reals = np.exp(log_rates.clip(*LOG_RATE_LIMITS))
+    log_rates = np.add.reduce(weights.take(codes.T, axis=0)) @ AGE_CURVES + PRIOR_LOG_RATE
+    rates: Reals = np.exp(np.minimum(np.maximum(log_rates, LOG_RATE_LIMITS[0]), LOG_RATE_LIMITS[1]))
     return rates
 
 
@@ -76,20 +76,14 @@ def age_after(idle_s: float) -> int:
 def best_yield(rates: Reals, age: int) -> float:
     """Expected hits per second held, if the part is held for as long as makes that highest."""
     waiting, hits, held_s, best = 1.0, 0.0, 0.0, 0.0
-    for later in range(age, AGES):
+    last = AGES - 1
+    while last > age and rates[last] <= rates[age]:  # such a tail can't raise the yield
+        last -= 1
+    for later in range(age, last + 1):
         rate = float(rates[later])
         returning = -waiting * math.expm1(-rate * float(AGE_WIDTHS_S[later]))
         waiting, hits, held_s = waiting - returning, hits + returning, held_s + returning / rate
         best = max(best, hits / held_s)
-    return best
-
-
-def best_yields(rates: Reals, ages: NDArray[np.intp]) -> NDArray[np.float64]:
-    """`best_yield` of many parts at once, for callers that aren't compiled."""
-    exposure = rates.astype(np.float64) * AGE_WIDTHS_S * (np.arange(AGES) >= ages[:, None])
-    returning = -np.exp(exposure - exposure.cumsum(axis=1)) * np.expm1(-exposure)
-    hits, held_s = returning.cumsum(axis=1), (returning / rates).cumsum(axis=1)
-    best: NDArray[np.float64] = (hits / np.maximum(held_s, 1e-300)).max(axis=1)
     return best
 
 

@@ -5,18 +5,12 @@ Both keep their history in tokens, so that it doesn't depend on the size of a tr
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from kvtune.estimator.history import History, Rows
 
 # Old keys are remembered in two generations. When the newer is full, the older is dropped.
 GENERATION_TOKENS = 2**24
 _ANSWER_SHARE_STEP = 1 / 32
-
-Amount = TypeVar("Amount", float, NDArray[np.float64])
 
 
 def generation_tokens(capacity_tokens: int) -> int:
@@ -46,7 +40,7 @@ def within_prompts(history: History, slot: int, reuses: Rows) -> int:
     return kept
 
 
-def mean_token_cost(start: Amount, end: Amount, doubling_tokens: float) -> Amount:
+def mean_token_cost(start: float, end: float, doubling_tokens: float) -> float:
     """What the tokens [start, end) cost to recompute, where the first of a prompt costs 1."""
     return 1 + (start + end) / (2 * doubling_tokens)
 

@@ -8,6 +8,12 @@ from kvtune.gpu.lower_tiers import FileTier
 from kvtune.gpu.options import Device, ValidateOptions
 from kvtune.records.common import Notice
 
+OUTPUT_LEFT_OUT = Notice(
+    "output_left_out",
+    "Only prompts are computed here, so the trace's generated tokens are left out of both the "
+    "simulated and the measured hits.",
+)
+
 
 def replay_warnings(runs: Sequence[ArmRuns], options: ValidateOptions, device: str) -> list[Notice]:
     cost, shape = runs[0].server.cost, runs[0].server.machine.shape

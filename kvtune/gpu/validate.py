@@ -11,11 +11,10 @@ from kvtune.advice.trials import Trials
 from kvtune.analysis.accounting import share
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.cache.plan import Plan
-from kvtune.errors import InputError
 from kvtune.gpu import clocks
 from kvtune.gpu.arms import ArmRuns, failed_checks, max_attention_error
 from kvtune.gpu.calibration import fit_calibration
-from kvtune.gpu.caveats import replay_warnings
+from kvtune.gpu.caveats import OUTPUT_LEFT_OUT, replay_warnings
 from kvtune.gpu.coverage import Coverage
 from kvtune.gpu.options import Device, ValidateOptions
 from kvtune.gpu.prediction import ByRunsScreen
@@ -35,6 +34,7 @@ from kvtune.sim.deployment import Deployment
 from kvtune.sim.fleet import run_fleet
 from kvtune.sim.sweep import Sweeper
 from kvtune.traces.shaping import select
+from kvtune.traces.shaping.output import prompts_only
 from kvtune.traces.trace import Trace
 
 _CPU_REQUESTS = 100
@@ -54,8 +54,8 @@ def validate(
     options: ValidateOptions,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validated:
-    _check_prompts_only(trace)
-    trace = _busiest_replicas_share(trace, deployment)
+    left_out = [OUTPUT_LEFT_OUT] * trace.keeps_output
+    trace = _busiest_replicas_share(prompts_only(trace), deployment)
     on_gpu, replica = options.device is Device.CUDA, cost.replica
     device = open_device(options.device, replica.kv_dtype)
     hit_rule, min_gain = HitRule(advice.settings["hit_rule"]), advice.settings["min_gain"]
@@ -116,7 +116,8 @@ def validate(
         settings=base_settings(screen.accounting) | settings,
         warnings=base_warnings(screen.accounting)
         + replay_warnings(runs, options, device_name)
-        + gain_warnings(gain),
+        + gain_warnings(gain)
+        + left_out,
         trace=trace.summary(),
         model=model_summary(screen.accounting),
         device=device_name,
@@ -128,14 +129,6 @@ def validate(
     )
     is_real = on_gpu and not options.counts_work
     return Validated(report, lambda: _calibration(runs, device_name, is_real))
-
-
-def _check_prompts_only(trace: Trace) -> None:
-    if trace.keeps_output:
-        raise InputError(
-            "validate computes only prompts, so it can't check a trace read with "
-            "--count-generated. Run recommend and validate on the raw trace without it."
-        )
 
 
 def _busiest_replicas_share(trace: Trace, deployment: Deployment) -> Trace:

@@ -1,11 +1,9 @@
 """Token ids that share exactly what a trace's prompts share."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from kvtune.traces.trace import Trace
-from kvtune.traces.tree import NO_RUN, Chains, Int64s, build_tree, first_visitors
+from kvtune.traces.tree import NO_RUN, Int64s
 
 # Above Mistral's 1,000 control tokens, and inside Llama 2's vocabulary of 32,000.
 TOKEN_IDS = range(1000, 30_000)
@@ -44,23 +42,6 @@ class Prompts:
         start = block * self._trace.block_tokens % _FILLER_TOKENS
         self._filler.take(np.arange(start, start + len(tokens)), out=tokens, mode="wrap")
         tokens[:1] = first_token
-
-
-def prompts_only(trace: Trace) -> Trace:
-    """Take generated blocks off each request. Later prompts still have them, and share them."""
-    if not trace.keeps_output:
-        return trace
-    tree, blocks, run = trace.tree, trace.prompt_blocks, trace.last_run.copy()
-    while (is_output := (run != NO_RUN) & (tree.depth[run] >= blocks)).any():
-        run[is_output] = tree.parent[run[is_output]]
-    is_used = first_visitors(tree.parent, run) < len(trace)
-    chain = np.append(np.cumsum(is_used) - 1, NO_RUN)
-    chains = Chains(chain[tree.parent[is_used]], tree.depth[is_used].astype(np.int64))
-    tree, last_run = build_tree(chains, chain[run], blocks)
-    settings = trace.origin.settings
-    steps = [step for step in settings.get("shaping", ()) if "generated_tokens" not in step]
-    origin = replace(trace.origin, settings=settings | {"shaping": steps})
-    return replace(trace, tree=tree, last_run=last_run, keeps_output=False, origin=origin)
 
 
 def _rank_among_equals(values: np.ndarray) -> Int64s:

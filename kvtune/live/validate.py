@@ -15,7 +15,6 @@ from kvtune.live.endpoint import Endpoint
 from kvtune.live.load import Load, send
 from kvtune.live.measured import TOLERANCE, Measured
 from kvtune.live.prediction import UNLIMITED, Prediction, arms_of, predict
-from kvtune.live.prompts import prompts_only
 from kvtune.live.verdict import judge, measured_goals
 from kvtune.records.calibration import Calibration
 from kvtune.records.choices import ArrivalRule
@@ -24,6 +23,7 @@ from kvtune.records.latency import Goal
 from kvtune.records.validation import Arm, ServerRun, Validation
 from kvtune.sim.deployment import Deployment
 from kvtune.traces.shaping import select
+from kvtune.traces.shaping.output import prompts_only
 from kvtune.traces.trace import Trace
 
 

@@ -8,6 +8,9 @@ from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.advice.launches import launches
 from kvtune.engines.router_launch import router_launch
 from kvtune.errors import InputError
+from kvtune.models.catalog import load_model
+from kvtune.models.gpus import load_gpu
+from kvtune.models.replica import Replica
 from kvtune.records.choices import EngineName, RouterName
 from kvtune.units import parse_size
 from tests.engines.test_engine_flags import value_of
@@ -153,3 +156,26 @@ def test_dynamo_starts_the_engine_itself(engine, flag):
     for side, mode in zip(sides, ("prefill", "decode"), strict=True):
         assert (side.program, side.args.count("--disaggregation-mode")) == (program, 1)
         assert value_of("--disaggregation-mode", side.args) == mode
+
+
+@pytest.mark.parametrize("engine", ["vllm", "lmcache"])
+@pytest.mark.parametrize(("hbm", "is_short"), [("16GiB", True), ("20GiB", False)])
+def test_the_context_is_shortened_where_vllm_would_not_start(engine, hbm, is_short):
+    """Llama-3.1-8B's 131,072 tokens take exactly 16 GiB, which leaves none for the null block."""
+    cost = COST.resharded(Replica(load_model("llama-3.1-8b"), COST.replica.gpu))
+    spec = FleetSpec(cost=cost, sizes={"hbm": parse_size(hbm)}, engine=EngineName(engine))
+    deployed = spec.deploy(trace_of([[1, 2]]))
+    args = launches(deployed, deployed.deployment.plan).replica.args
+    assert args == ["--max-model-len", "auto"] * is_short
+
+
+def test_vllms_dram_tier_needs_shared_memory_of_its_size():
+    assert any("/dev/shm, which needs 100 GiB" in n for n in launched("vllm", "dram").replica.notes)
+
+
+def test_vllms_ssd_without_dram_needs_gpudirect_storage_which_amd_lacks():
+    assert any("GPUDirect Storage" in note for note in launched("vllm", "ssd").replica.notes)
+    cost = COST.resharded(Replica(load_model("llama-3.1-8b"), load_gpu("mi300x")))
+    spec = FleetSpec(cost=cost, sizes={"hbm": parse_size("20GiB"), "ssd": parse_size("1TiB")})
+    with pytest.raises(InputError, match="GPUDirect Storage, which only NVIDIA's GPUs have"):
+        spec.deploy(trace_of([[1, 2]]))

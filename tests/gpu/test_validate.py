@@ -383,3 +383,14 @@ def test_the_default_window_is_typical_and_past_the_warm_up():
     plan_s = np.array([3, 3, 4, 4, 3, 3, 2, 2, 4, 2.0])
     assert choose_window(plan_s, other_s, 2, None) == range(4, 6)
     assert choose_window(plan_s, other_s, 5, 0.8) == range(8, 10)
+
+
+def test_generated_tokens_are_left_out_and_the_report_says_so(validate):
+    fleet = f"--model llama-3.1-8b {SIZES}"
+    plain, generated = (
+        validate([("lru", None)], recommend=fleet + more, engine="vllm").document
+        for more in ("", " --count-generated")
+    )
+    assert "output_left_out" in [notice["code"] for notice in generated["warnings"]]
+    assert generated["failed_checks"] == []
+    assert generated["trace"]["block_accesses"] == plain["trace"]["block_accesses"]

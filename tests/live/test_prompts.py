@@ -3,8 +3,9 @@ from itertools import combinations
 
 import pytest
 
-from kvtune.live.prompts import Prompts, prompts_only
+from kvtune.live.prompts import Prompts
 from kvtune.traces.shaping import with_output
+from kvtune.traces.shaping.output import prompts_only
 from tests.support.traces import branching_prompts, trace_of
 
 

@@ -14,15 +14,13 @@ import pytest
 
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.estimator import plugin_rules
-from kvtune.estimator.hazard import AGES, best_yield, best_yields
+from kvtune.estimator.hazard import AGE_WIDTHS_S, AGES, best_yield
 from kvtune.models.catalog import load_model
 from kvtune.models.kv_groups import KvGroup
-from kvtune.native.jit import kernel
 from kvtune.plugins.core import forecaster
 from kvtune.plugins.vllm import internals
 from kvtune.plugins.vllm.free_queue import FreeQueue
 from kvtune.plugins.vllm.settings import DOUBLING_VARIABLE, doubling_tokens, environment_for
-from kvtune.policies.forecast import predictor  # noqa: F401 (it lets kernels call best_yield)
 from kvtune.sim.replay import Replayer
 from kvtune.traces.shaping import with_output
 from kvtune.traces.synth.generate import generate
@@ -236,17 +234,13 @@ class NoLastResort(dict):
         raise AssertionError("the tree has lost track of a cached chunk")
 
 
-@kernel
-def compiled_best_yield(rates, age):
-    return best_yield(rates, age)
-
-
-def test_the_bulk_score_is_the_compiled_one():
+def test_the_best_yield_is_that_of_the_best_time_to_give_up():
     rng = np.random.default_rng(0)
-    rates = np.exp(rng.uniform(-30, 3, (200, AGES))).astype(np.float32)
-    ages = rng.integers(AGES, size=200)
-    compiled = list(map(compiled_best_yield, rates, ages))
-    assert best_yields(rates, ages) == pytest.approx(compiled, rel=1e-6, abs=0)
+    for rates, age in zip(np.exp(rng.uniform(-20, 1, (200, AGES))), range(200), strict=True):
+        later, widths_s = rates[age % AGES :], AGE_WIDTHS_S[age % AGES :]
+        returned = -np.expm1(-np.cumsum(later * widths_s))
+        held_s = np.cumsum(np.diff(returned, prepend=0) / later)
+        assert best_yield(rates, age % AGES) == pytest.approx((returned / held_s).max(), rel=1e-6)
 
 
 def requests_of(trace):

@@ -6,21 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kvtune.traces.load import load_trace
-from kvtune.traces.shaping.selection import select
+from kvtune.traces.synth.generate import generate
 from tests.support.served_plans import compare, deployed
-from tests.support.servers import ROOT, run_in_vllm
+from tests.support.servers import run_in_vllm
 
 POINT = 0.01
 DENSE, WINDOWED, RECURRENT = "llama-3.1-8b", "gpt-oss-120b", "qwen3-next-80b-a3b"
 
 
 def chat(requests_per_s):
-    """vLLM spends most of its CPU time on output tokens, so answers are cut short."""
-    trace = load_trace([ROOT / "sample_traces/chat.jsonl.gz"])
-    trace = select(trace, np.arange(len(trace)) < 2000)
-    arrival_s = trace.arrival_s * len(trace) / trace.arrival_s[-1] / requests_per_s
-    return replace(trace, arrival_s=arrival_s, output_tokens=np.minimum(trace.output_tokens, 40))
+    """In vLLM's own blocks, as a recording is. Answers are cut short to save vLLM's CPU time."""
+    trace = generate("chat", requests=1500, block_tokens=64, requests_per_s=requests_per_s)
+    return replace(trace, output_tokens=np.minimum(trace.output_tokens, 20))
 
 
 @pytest.mark.parametrize(
@@ -39,6 +36,18 @@ def test_the_served_hit_ratio_is_the_predicted_one(
 ):
     found = compare(tmp_path, chat(requests_per_s), preset, sizes, plugins, tp)
     assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
+
+
+def test_it_hardly_matters_that_a_loading_request_takes_no_seat_and_is_never_preempted(tmp_path):
+    """kvtune gives it a seat and may preempt it. Here seats are few, and the link is slow."""
+    sizes, seats = {"hbm": "6GiB", "dram": "64GiB"}, {"max_num_seqs": 16}
+    options = {"flags": ["--max-num-seqs", "16"], "batching": seats, "host_bytes_per_s": 5e9}
+    found = compare(tmp_path, chat(8), DENSE, sizes, **options)
+    assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
+    p90s_s = [
+        np.percentile(ttft_s, 90) for ttft_s in (found.served["ttft_s"], found.predicted.ttft_s)
+    ]
+    assert p90s_s[0] == pytest.approx(p90s_s[1], rel=0.15)
 
 
 @pytest.mark.parametrize(("preset", "hbm"), [(DENSE, "1GiB"), (RECURRENT, "1GiB")])

@@ -25,10 +25,11 @@ class Comparison(NamedTuple):
     served: dict
 
 
-def deployed(trace, preset, sizes, plugins=(), tp=1, **settings):
+def deployed(trace, preset, sizes, plugins=(), tp=1, host_bytes_per_s=None, **settings):
     """`plugins` names the tiers that run one."""
+    replica = Replica(load_model(preset), load_gpu("h100"), tp=tp)
     spec = FleetSpec(
-        cost=CostModel.for_replica(Replica(load_model(preset), load_gpu("h100"), tp=tp)),
+        cost=CostModel.for_replica(replica, host_bytes_per_s=host_bytes_per_s),
         sizes={tier: parse_size(size) for tier, size in sizes.items()},
         policies={tier: TierSpec(PolicySpec.parse(PLUGINS[tier]), 0) for tier in plugins},
         **settings,

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from kvtune.estimator.plugin_rules import generation_tokens
 from kvtune.plugins.core.forecaster import Forecaster, Reuse
 from kvtune.plugins.core.hash_tree import NOBODY, HashTree, Run
-from kvtune.plugins.core.leaf_table import LeafTable
+from kvtune.plugins.core.leaf_queue import LeafQueue
 from kvtune.plugins.core.resume_points import ResumePoints
 
 Slot = TypeVar("Slot")
@@ -48,7 +48,7 @@ class Evictor(Generic[Slot]):
         slots_per_token = sum(1 / g.slot_tokens for g in layout.groups if not g.is_sparse)
         generation = generation_tokens(round(capacity_slots / slots_per_token))
         self._forecaster = Forecaster(doubling_tokens, generation)
-        self._leaves = LeafTable(self._forecaster, layout.block_tokens)
+        self._leaves = LeafQueue(self._forecaster, layout.block_tokens)
         self._points = ResumePoints(capacity_slots, slots_per_token, len(self._sparse))
         self._parked: dict[bytes, Run] = {}  # leaves, by the key in use that stopped their trimming
 
@@ -57,8 +57,10 @@ class Evictor(Generic[Slot]):
         forecaster, hashes = self._forecaster, hashes[: input_tokens // self._block_tokens]
         request, path = forecaster.requests, self._path(hashes)
         reuses, prompt_tokens = self._reuses(path), len(hashes) * self._block_tokens
-        self._leaves.expire(forecaster.observe(reuses, prompt_tokens, input_tokens, now_s))
+        left_behind = forecaster.observe(reuses, prompt_tokens, input_tokens, now_s)
         self._assign(path, request)
+        for earlier in (*left_behind, forecaster.oldest_request - 1):
+            self._leaves.expire(earlier)
         self.tree.forget_before(forecaster.oldest_recognised, _FORGOTTEN_RUNS_PER_REQUEST)
         if self._sparse:
             self._points.note_request(hashes, reuses, prompt_tokens)
@@ -68,11 +70,12 @@ class Evictor(Generic[Slot]):
 
     def note_start(self, request: int) -> None:
         """Until a request has started or given up, what it will hit goes last."""
-        if self._forecaster.note_start(request):
-            self._leaves.expire([request])
+        if request in self._forecaster.waiting:
+            self._forecaster.waiting.remove(request)
+            self._leaves.expire(request)
 
     def note_all_started(self) -> None:
-        self._forecaster.is_waiting[:] = False
+        self._forecaster.waiting.clear()
         self._leaves.expire_all()
 
     def hold(self, hashes: Sequence[bytes], request: int) -> Run | None:
@@ -150,7 +153,9 @@ class Evictor(Generic[Slot]):
             held_blocks -= 1
         leaf.set_held(held_blocks)
         if not held_blocks:
-            self._leaves.replace_by_parent(leaf)
+            self._leaves.discard(leaf)
+            if leaf.parent:
+                self._leaves.update(leaf.parent)
             self.tree.discard_if_forgotten(leaf)
             if self._forecaster.is_answer(leaf.last_user, leaf.depth * self._block_tokens):
                 del leaf.hashes[1:]  # enough to see whether it comes back
@@ -170,6 +175,7 @@ class Evictor(Generic[Slot]):
 
     def _assign(self, path: Sequence[Run], request: int) -> None:
         for run in reversed(path):
+            self._leaves.discard(run)
             run.last_user = request
             self.tree.note_use(run)
             if run.is_leaf:

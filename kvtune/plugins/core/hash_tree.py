@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-NOBODY = NO_ROW = -1
+NOBODY = -1
 
 
 @dataclass(slots=True, eq=False)
@@ -18,7 +18,6 @@ class Run:
     last_user: int = NOBODY
     held_blocks: int = 0  # leading ones that may be cached; the rest are not
     held_children: int = 0
-    row: int = NO_ROW  # in the table of leaves
 
     @property
     def is_leaf(self) -> bool:

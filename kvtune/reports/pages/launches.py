@@ -7,9 +7,7 @@ from kvtune.records.recommendation import Launch, Recommendation
 from kvtune.reports.page import Bullets, Command, Part, Section
 from kvtune.reports.pages.phrases import command
 
-_HBM_NOTE = (
-    "No flag sets the HBM pool: the engine takes what is free. Check that it logs this size."
-)
+_HBM_NOTE = "No flag sets the HBM pool: the engine takes what is free. Compare the size it logs."
 
 
 def launch_parts(plan: Recommendation | FleetSize) -> list[Part]:

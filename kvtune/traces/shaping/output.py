@@ -19,7 +19,7 @@ from kvtune.traces.prefixes import (
 )
 from kvtune.traces.shaping.steps import id_tokens, step_values, with_step, with_warning
 from kvtune.traces.trace import UNKNOWN, Trace, kept_tokens
-from kvtune.traces.tree import Int64s
+from kvtune.traces.tree import NO_RUN, Chains, Int64s, build_tree, first_visitors
 
 _STEP = "generated_tokens"
 
@@ -55,6 +55,23 @@ def with_output(trace: Trace, reused: bool) -> Trace:
     tree, last_run = tree_of(prefixes, tokens // trace.block_tokens)
     extended = replace(trace, tree=tree, last_run=last_run, keeps_output=True)
     return with_warning(with_step(extended, {_STEP: treatment}), "generated_counted", message)
+
+
+def prompts_only(trace: Trace) -> Trace:
+    """Take generated blocks off each request. Later prompts still have them, and share them."""
+    if not trace.keeps_output:
+        return trace
+    tree, blocks, run = trace.tree, trace.prompt_blocks, trace.last_run.copy()
+    while (is_output := (run != NO_RUN) & (tree.depth[run] >= blocks)).any():
+        run[is_output] = tree.parent[run[is_output]]
+    is_used = first_visitors(tree.parent, run) < len(trace)
+    chain = np.append(np.cumsum(is_used) - 1, NO_RUN)
+    chains = Chains(chain[tree.parent[is_used]], tree.depth[is_used].astype(np.int64))
+    tree, last_run = build_tree(chains, chain[run], blocks)
+    settings = trace.origin.settings
+    steps = [step for step in settings.get("shaping", ()) if _STEP not in step]
+    origin = replace(trace.origin, settings=settings | {"shaping": steps})
+    return replace(trace, tree=tree, last_run=last_run, keeps_output=False, origin=origin)
 
 
 def _fed_back(

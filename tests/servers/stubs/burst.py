@@ -57,9 +57,7 @@ def main():
         "free": [pool.get_num_free_blocks(), len(free), len({block.block_id for block in free})],
         "in_use": sum(block.ref_cnt > 0 for block in pool.blocks if not block.is_null),
         "chunks": [len(dram._chunks), len(dram._evictor.idle) + len(dram._evictor.condemned)],
-        "waiting": [
-            int(e._forecaster.is_waiting.sum()) for e in (scheduler._evictor, dram._evictor)
-        ],
+        "waiting": [len(e._forecaster.waiting) for e in (scheduler._evictor, dram._evictor)],
         "held_back": [held_back(scheduler._evictor), held_back(dram._evictor)],
     }
     print(json.dumps(report))

@@ -34,7 +34,11 @@ def _cost_against_latency(report: FleetSize) -> Plot:
     unit = "GPUs" if nearest.cost_per_month is None else "Cost a month"
     figure = canvas(
         {"title": {"text": unit, "standoff": 6}},
-        {"type": "log", "title": {"text": f"{goal.words}, in seconds", "standoff": 6}},
+        {
+            "type": "log",
+            "minorloglabels": "complete",
+            "title": {"text": f"{goal.words}, in seconds", "standoff": 6},
+        },
     )
     groups = (
         ("Misses", [c for c in report.candidates if not c.meets_slo], GREY, 7),
