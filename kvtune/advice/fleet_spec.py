@@ -92,7 +92,8 @@ class FleetSpec:
             )
         more = [n for n in decode.notices if n.code in _OF_DECODE and n not in prefill.notices]
         split = replace(first, decode=second)
-        return Deployed(split, prefill.engine, prefill.notices + more, decode.engine)
+        engine = replace(prefill.engine, only_prefills=True)
+        return Deployed(split, engine, prefill.notices + more, decode.engine)
 
     def _side(self, trace: Trace) -> Deployed:
         engine, serving = self._engine(trace)

@@ -63,6 +63,7 @@ class Engine(ABC):
     block_tokens: int
     hybrid: HybridSetup | None = None  # under its default settings
     asked_page_tokens: int | None = None  # in place of its default
+    only_prefills: bool = False  # other replicas decode
 
     @classmethod
     @abstractmethod

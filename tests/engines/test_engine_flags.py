@@ -91,7 +91,8 @@ def test_every_plan_that_a_search_can_reach_has_flags_of_its_own(name, sizes):
             assert all(variant.tiers[level] != plan.tiers[level] for variant in variants)
             reached += [variant for variant in variants if variant not in reached]
     # SGLang: five policies, each written through or selectively, and three written back.
-    counts = {"vllm": [1, 5, 3], "sglang": [5, 13, 13], "lmcache": [1, 2, 4]}
+    # With HBM alone, it also has the plug-in.
+    counts = {"vllm": [1, 5, 3], "sglang": [6, 13, 13], "lmcache": [1, 2, 4]}
     assert len({repr(engine.launch(plan)) for plan in reached}) == counts[name][len(sizes) - 1]
     assert len(reached) == counts[name][len(sizes) - 1]
 

@@ -8,12 +8,14 @@ from kvtune.cache.plan import Plan, TierSpec
 from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Batching, Engine, Role
 from kvtune.engines.mooncake import store as mooncake
+from kvtune.engines.sglang import plugin
 from kvtune.engines.sglang.batching import default_batching
 from kvtune.engines.sglang.hybrid import knob_args, knob_choices
 from kvtune.engines.sglang.memory import default_memory_share
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
+from kvtune.plugins.vllm.settings import environment_for
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement, SchedulePolicy
 from kvtune.records.common import Notice
@@ -78,13 +80,17 @@ class Sglang(Engine):
             settings += [(policy.text, _THROUGH), (policy.text, _SELECTIVE)]
             settings.append((_LRU if policy.info.name in _COUNT_HITS else policy.text, _BACK))
         others = [_set(plan, *pair) for pair in settings]
+        if not level:
+            others.append(plan.with_policy(0, plugin.POLICY))
         if self.hybrid and not level:
             others += tiers.with_each_knob(plan, knob_choices(self.hybrid))
         return tiers.accepted_others(self, plan, others)
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {Medium.HBM: _TREE_POLICIES, Medium.DRAM: _TREE_POLICIES, Medium.SSD: [_FILE]}
-        allowed[Medium.SHARED] = [mooncake.POLICY]
+        if plugin.is_in(plan):
+            return plugin.refusal(self, plan)
+        allowed = {Medium.HBM: (*_TREE_POLICIES, plugin.POLICY), Medium.DRAM: _TREE_POLICIES}
+        allowed |= {Medium.SSD: (_FILE,), Medium.SHARED: (mooncake.POLICY,)}
         storage = [name for name in plan.names if name in _STORAGE]
         if self.replica.dcp > 1 and len(plan.tiers) > 1 and not self.replica.model.latent:
             return (
@@ -106,13 +112,15 @@ class Sglang(Engine):
         )
 
     def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch:
-        by_name, environment = plan.by_name, {}
+        by_name = plan.by_name
+        environment = environment_for(self.replica.model) if plugin.is_in(plan) else {}
         args = _replica_args(self.replica) + _ROLE_ARGS[role]
         args += _policy_args(plan.tiers[0].policy)
         page_tokens = self._page_tokens(plan)
         args += flags.changed_args({"--page-size": page_tokens})
         args += knob_args(dict(plan.tiers[0].policy.knobs))
         notes = flags.replica_notes(self.replica)
+        notes += [plugin.NOTE] * plugin.is_in(plan)
         if dram := by_name.get(Medium.DRAM):
             args += ["--enable-hierarchical-cache", "--hicache-size", str(self._rank_gb(dram))]
             if _write_policy(plan) != _THROUGH:
@@ -154,6 +162,8 @@ class Sglang(Engine):
         """A page that was simulated for storage stays, even if the plan then skips that tier."""
         if self.hybrid:
             return self.hybrid.engine_page_tokens
+        if plugin.is_in(plan):
+            return plugin.page_tokens(self)
         return self.asked_page_tokens or self.page_tokens_needed(plan.names) or self.page_tokens
 
     def _rank_gb(self, tier: TierSpec) -> int:
@@ -224,6 +234,8 @@ def _policy_config(policy: PolicySpec) -> dict[str, Any]:
 def _policy_args(policy: PolicySpec) -> list[str]:
     if policy.info.name == _LRU:
         return []
+    if policy.info.name == plugin.POLICY:
+        return plugin.ARGS
     args = ["--radix-eviction-policy", policy.info.name.removeprefix(_PREFIX)]
     config = _policy_config(policy)
     return args + (flags.json_flag("--radix-eviction-policy-config", config) if config else [])

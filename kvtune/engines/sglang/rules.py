@@ -5,7 +5,7 @@ from kvtune.policies.info import EngineRules, PolicyInfo
 SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
 _HYBRID = "engines.sglang.hybrid:pools_setup"
 
-POLICIES = tuple(
+_OWN_POLICIES = tuple(
     PolicyInfo(
         name,
         f"engines.sglang.{source}",
@@ -20,4 +20,14 @@ POLICIES = tuple(
         ("sglang-tlru", "policies:SglangTlru", "SGLang's leaves, spare tails first"),
         ("sglang-file", "file_store:SglangFile", "SGLang's file store: LRU in bulk"),
     )
+)
+POLICIES = (
+    *_OWN_POLICIES,
+    PolicyInfo(
+        "sglang-forecast",
+        "engines.sglang.plugin_forecast:SglangForecast",
+        "kvtune's plug-in for SGLang's HBM",
+        sees_queue=True,
+        rules=SGLANG,
+    ),
 )

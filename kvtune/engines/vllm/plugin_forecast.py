@@ -30,9 +30,14 @@ class PluginForecast(ScoredLeafPolicy):
 
     @classmethod
     def build(cls, setup: Setup) -> Self:
+        return cls.seeing_chunks_of(setup, VLLM_OFFLOAD.chunk_tokens)
+
+    @classmethod
+    def seeing_chunks_of(cls, setup: Setup, chunk_tokens: int) -> Self:
+        knowledge = _plugin_knowledge(setup, chunk_tokens)
         return cls(
             *scored_parts(setup),
-            predictor=ReusePredictor.of(setup, seed=0, knowledge=_plugin_knowledge(setup)),
+            predictor=ReusePredictor.of(setup, seed=0, knowledge=knowledge),
             scores=new_table(len(setup.trace) * KINDS, worth=np.float64, next_age=np.int8),
             rates=np.zeros(AGES, np.float32),
             doubling_tokens=_doubling_tokens(setup),
@@ -66,9 +71,9 @@ class PluginForecast(ScoredLeafPolicy):
         return float(score.worth), predictor.age_ends_s(user, kind, age)
 
 
-def _plugin_knowledge(setup: Setup) -> Knowledge:
+def _plugin_knowledge(setup: Setup, chunk_tokens: int) -> Knowledge:
     block_tokens = int(setup.trace.block_tokens)
-    chunk_blocks = max(VLLM_OFFLOAD.chunk_tokens // block_tokens, 1)
+    chunk_blocks = max(chunk_tokens // block_tokens, 1)
     chunk_tokens = chunk_blocks * block_tokens
     tokens = generation_tokens(int(setup.capacity_blocks) * block_tokens)
     # All generations that never fill are alike, so replays at those capacities share a predictor.

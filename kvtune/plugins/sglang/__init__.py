@@ -1,0 +1,1 @@
+"""`forecast` in SGLang's radix cache."""
