@@ -38,7 +38,7 @@ def test_its_parser_accepts_every_kind_of_flag_that_is_printed(tmp_path):
         *printed_flags(model="gpt-oss-120b"),
         *printed_flags(model="qwen3-next-80b-a3b", replica={"state_dtype": "float32"}),
         *printed_flags(
-            model="deepseek-v3", replica={"tp": 8, "ep": 8, "attention_dp": 2, "dcp": 2}
+            model="deepseek-v3", replica={"tp": 8, "ep": 16, "attention_dp": 2, "dcp": 2}
         ),
         *printed_flags(replica=quantized),
     }
