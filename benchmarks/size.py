@@ -32,11 +32,11 @@ PLUGINS = {"hbm": "vllm-forecast", "dram": "vllm-offload-forecast"}  # tried in 
 
 def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[str, Any]]:
     chat = folder / "chat.parquet"
-    measure([KVTUNE, "synth", "chat", "-o", chat, "--requests", 2000, "--requests-per-s", 40])
+    measure([KVTUNE, "synth", "chat", "-o", chat, "--requests", 1000, "--requests-per-s", 40])
     return {
-        "Mooncake, 10 minutes": {
+        "Mooncake, 4 minutes": {
             "traces": conversation,
-            "until": "10min",
+            "until": "4min",
             "model": "qwen3-32b",
             "tp": "2,4",
             "slo": "ttft-p90=4s",
@@ -44,7 +44,7 @@ def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[s
         "Agentic, a sample": {
             "traces": agentic,
             "sample": 0.2,
-            "until": "1h",
+            "until": "25min",
             "model": "qwen3-coder-30b-a3b",
             "tp": "1,2",
             "slo": "ttft-p90=2.2s",

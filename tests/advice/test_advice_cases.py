@@ -108,7 +108,8 @@ def test_a_prefix_under_a_chunk(kvtune, tmp_path, own_blocks):
     assert "share at most 192 tokens, which don't fill a chunk of 256" in text
     assert "short" not in text
     advice = kvtune("recommend", trace, options, "--json").document
-    assert ([tier["tier"] for tier in advice["tiers"]], advice["engine_args"]) == (["hbm"], [])
+    assert [tier["tier"] for tier in advice["tiers"]] == ["hbm"]
+    assert advice["engine_args"] == ["--max-model-len", "auto"]
 
 
 def test_the_readmes_first_command_fits_a_screen(kvtune, pytestconfig):

@@ -66,7 +66,7 @@ def test_the_job_passes_and_every_example_works(shell):
     assert report["running"]["tiers"][1]["policy"] == "vllm-offload-arc"
 
     policies, flags, failed, hit_ratios, better, _ = map(shell, examples)
-    assert policies.startswith("hbm vllm-lru\ndram vllm-offload-")
+    assert re.match(r"hbm vllm-\w+\ndram vllm-offload-", policies)
     assert shlex.split(flags) == report["engine_args"] != []
     assert failed == ""
     assert all(0.2 <= ratio < 1 for ratio in json.loads(hit_ratios).values())

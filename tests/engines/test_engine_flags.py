@@ -16,8 +16,8 @@ from kvtune.units import parse_size
 from tests.support.advice import COST
 from tests.support.traces import trace_of
 
-HBM, TWO, THREE = {"hbm": 10}, {"hbm": 10, "dram": 100}, {"hbm": 10, "dram": 100, "ssd": 1000}
-NO_DRAM = {"hbm": 10, "ssd": 1000}
+HBM, TWO, THREE = {"hbm": 20}, {"hbm": 20, "dram": 100}, {"hbm": 20, "dram": 100, "ssd": 1000}
+NO_DRAM = {"hbm": 20, "ssd": 1000}
 REAL_ENGINES = [name for name in ENGINES if name != "any"]
 
 
@@ -91,8 +91,8 @@ def test_every_plan_that_a_search_can_reach_has_flags_of_its_own(name, sizes):
             assert all(variant.tiers[level] != plan.tiers[level] for variant in variants)
             reached += [variant for variant in variants if variant not in reached]
     # SGLang: five policies, each written through or selectively, and three written back.
-    # With HBM alone, it also has the plug-in.
-    counts = {"vllm": [1, 5, 3], "sglang": [6, 13, 13], "lmcache": [1, 2, 4]}
+    # With HBM alone, it also has the plug-in. vLLM has it beside any lower tier.
+    counts = {"vllm": [2, 10, 6], "sglang": [6, 13, 13], "lmcache": [2, 4, 8]}
     assert len({repr(engine.launch(plan)) for plan in reached}) == counts[name][len(sizes) - 1]
     assert len(reached) == counts[name][len(sizes) - 1]
 

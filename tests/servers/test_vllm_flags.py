@@ -1,6 +1,10 @@
 """vLLM's real parser, on the flags that a stubbed GPU can't serve."""
 
 import json
+from importlib.metadata import PathDistribution, requires
+from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.advice.launches import launches
@@ -9,7 +13,7 @@ from kvtune.models.replica import Replica
 from kvtune.records.choices import EngineName, RouterName
 from kvtune.units import parse_size
 from tests.support.advice import COST
-from tests.support.servers import run_in_vllm
+from tests.support.servers import PYTHON, run_in_vllm
 from tests.support.traces import trace_of
 
 
@@ -42,7 +46,17 @@ def test_its_parser_accepts_every_kind_of_flag_that_is_printed(tmp_path):
         ),
         *printed_flags(replica=quantized),
     }
-    listed = [("--kv-cache-dtype", "fp7"), *sorted(cases)]
+    listed = [("--kv-offloading-size", "lots"), *sorted(cases)]
     printed = run_in_vllm(tmp_path, "parse_flags", [json.dumps(listed)], "llama-3.1-8b", 0)
     accepted = json.loads(printed.splitlines()[-1])
     assert [flags for flags, ok in zip(listed, accepted, strict=True) if not ok] == listed[:1]
+
+
+def test_what_kvtune_needs_is_within_vllms_pins():
+    (folder,) = Path(PYTHON).parents[1].glob("lib/*/site-packages/vllm-*.dist-info")
+    theirs = map(Requirement, PathDistribution(folder).requires)
+    pins = {each.name: next(iter(each.specifier)) for each in theirs if len(each.specifier) == 1}
+    ours = [each for each in map(Requirement, requires("kvtune")) if not each.marker]
+    pinned = [each for each in ours if each.name in pins and pins[each.name].operator == "=="]
+    assert "numba" in [each.name for each in pinned]
+    assert all(pins[each.name].version in each.specifier for each in pinned)
