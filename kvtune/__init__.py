@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kvtune.errors import InputError, KvtuneError, MissingResourceError
     from kvtune.records.analysis import Analysis
     from kvtune.records.block import Block
+    from kvtune.records.explanation import Explanation
     from kvtune.records.fleet_size import FleetSize
     from kvtune.records.listings import Listing, WrittenTrace
     from kvtune.records.recommendation import Recommendation
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Analysis",
     "Block",
+    "Explanation",
     "FleetSize",
     "InputError",
     "KvtuneError",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from kvtune.commands.analyze import AnalyzeOptions, analyze
+from kvtune.commands.explain import ExplainOptions, explain
 from kvtune.commands.ingest import IngestOptions, ingest
 from kvtune.commands.listing import ListOptions, listing
 from kvtune.commands.options import Option, Options
@@ -24,6 +25,7 @@ from kvtune.commands.validate import ValidateOptions, validate
 from kvtune.errors import unknown_name
 from kvtune.records.analysis import Analysis
 from kvtune.records.common import Record, TraceSummary
+from kvtune.records.explanation import Explanation
 from kvtune.records.fleet_size import FleetSize
 from kvtune.records.listings import Listing, WrittenTrace
 from kvtune.records.recommendation import Recommendation
@@ -87,6 +89,11 @@ class Trace:
     def analyze(self, **options: Any) -> Analysis:
         """How much can be reused, and in how much memory."""
         return analyze(self._source, self._checked(AnalyzeOptions, options))
+
+    @_takes(ExplainOptions.DECLARED)
+    def explain(self, **options: Any) -> Explanation:
+        """Why requests miss, and whose they are. It reads the files again, for their text."""
+        return explain(self._source, self._checked(ExplainOptions, options))
 
     @_takes(ReplayOptions.DECLARED)
     def replay(self, policy: OneOrMore, capacity: OneOrMore, **options: Any) -> Replay:

@@ -39,6 +39,14 @@ def test_the_worked_example(tmp_path):
     assert '"store_threshold":2' in run_page("docs/example.md", tmp_path)
 
 
+def test_the_example_of_explain_is_its_output(tmp_path):
+    (tmp_path / "report.html").touch()
+    (shown,) = re.findall(
+        r"^```\n```\n(.*?)^```", (ROOT / "docs/explain.md").read_text(), re.M | re.S
+    )
+    assert shown in run_page("docs/explain.md", tmp_path)
+
+
 def anchors(page):
     titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}

@@ -11,6 +11,7 @@ from kvtune.advice.gates import check_gates
 from kvtune.advice.launches import launches
 from kvtune.advice.open_search import OpenSearch, unrestricted_gain
 from kvtune.advice.principles import Principles
+from kvtune.advice.prompt_hint import prompt_notices
 from kvtune.advice.question import Question
 from kvtune.advice.reasons import reasons_for
 from kvtune.advice.search import Search
@@ -73,7 +74,12 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
     warnings += [Notice(tier.code, f"Skip {tier.tier.upper()}. {tier.verdict}") for tier in skipped]
     if hybrid := base.serving.hybrid_setup(plan.tiers):
         warnings += hybrid_notices(hybrid, trace, question.hit_rule)
-    warnings += bench.notices + tier_warnings(search, plan) + engine.caveats(plan, write_rates)
+    warnings += (
+        prompt_notices(trace)
+        + bench.notices
+        + tier_warnings(search, plan)
+        + engine.caveats(plan, write_rates)
+    )
     settings = trace.origin.settings | base.settings() | question.settings()
     settings |= {f"{name}_blocks": blocks for name, blocks in default.capacities_blocks.items()}
     report = Recommendation(

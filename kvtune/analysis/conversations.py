@@ -25,7 +25,7 @@ class Conversations:
 def conversation_of(trace: Trace) -> Int64s:
     """Number each request's conversation from 0, by first arrival. Infer those the file lacks."""
     stated = np.full(len(trace), UNKNOWN) if trace.conversation is None else trace.conversation
-    previous = _previous_turns(stated)
+    previous = stated_previous_turns(stated)
     if (is_unknown := stated == UNKNOWN).any():
         previous[is_unknown] = infer_conversations(trace, find_reuses(trace)).previous[is_unknown]
     first_request = _from_previous_turns(previous.tolist(), bool(is_unknown.any())).conversation
@@ -34,13 +34,13 @@ def conversation_of(trace: Trace) -> Int64s:
 
 def previous_turns_of(trace: Trace) -> Int64s:
     """The latest earlier request of each one's conversation, or NO_REQUEST."""
-    return _previous_turns(conversation_of(trace))
+    return stated_previous_turns(conversation_of(trace))
 
 
 def find_conversations(trace: Trace, reuses: Table) -> Conversations:
     if trace.conversation is None or (trace.conversation == UNKNOWN).all():
         return infer_conversations(trace, reuses)
-    return _from_previous_turns(_previous_turns(trace.conversation).tolist(), inferred=False)
+    return _from_previous_turns(stated_previous_turns(trace.conversation).tolist(), inferred=False)
 
 
 def infer_conversations(trace: Trace, reuses: Table) -> Conversations:
@@ -66,7 +66,7 @@ def infer_conversations(trace: Trace, reuses: Table) -> Conversations:
     return _from_previous_turns(previous, inferred=True)
 
 
-def _previous_turns(conversation: Int32s | Int64s) -> Int64s:
+def stated_previous_turns(conversation: Int32s | Int64s) -> Int64s:
     by_conversation = np.argsort(conversation, kind="stable")
     labels = conversation[by_conversation]
     continues = (labels[1:] == labels[:-1]) & (labels[1:] != UNKNOWN)

@@ -168,6 +168,10 @@ class Hierarchy(Struct):
         """The size of what the latest look-up takes from a tier."""
         return float(item_at(self.tiers, level).served.size.blocks)
 
+    def junction_tokens(self, request: int) -> int:
+        """How far the latest look-up found pages, if it couldn't resume there."""
+        return 0
+
     def working_blocks(self, tokens: int, new_tokens: int) -> int:
         """What a running request of `tokens` holds beside its pages."""
         return 0

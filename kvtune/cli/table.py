@@ -7,6 +7,7 @@ from typing import Any
 
 from kvtune.cli.output import OutputOptions, ReportOptions
 from kvtune.commands.analyze import analyze
+from kvtune.commands.explain import explain
 from kvtune.commands.ingest import ingest
 from kvtune.commands.listing import listing
 from kvtune.commands.options import FileUse, Option, Options, option
@@ -51,6 +52,7 @@ class Command:
 
 _COMMANDS = (
     Command("analyze", analyze, "analysis:analysis_page"),
+    Command("explain", explain, "explanation:explanation_page"),
     Command("replay", replay, "replay:replay_page"),
     Command("recommend", recommend, "recommendation:recommendation_page"),
     Command("validate", validate, "validation:validation_page"),

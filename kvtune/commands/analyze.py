@@ -19,6 +19,7 @@ def analyze(source: TraceSource, options: AnalyzeOptions, progress: Progress = S
 
     kvtune analyze trace.jsonl --model llama-3.1-8b --capacity 48GiB
     """
+    from kvtune.advice.prompt_hint import prompt_notices
     from kvtune.analysis.accounting import Accounting
     from kvtune.analysis.analyze import analyze
 
@@ -27,8 +28,11 @@ def analyze(source: TraceSource, options: AnalyzeOptions, progress: Progress = S
     replica = options.replica()
     with progress.noting_compiles():
         accounting = Accounting(source.load(progress), replica)
-        if not (replica and replica.model.is_hybrid and accounting.trace.origin.has_ids):
-            return analyze(accounting, capacities, windows_s)
-        from kvtune.advice.hybrid_analysis import analyze_hybrid
+        if replica and replica.model.is_hybrid and accounting.trace.origin.has_ids:
+            from kvtune.advice.hybrid_analysis import analyze_hybrid
 
-        return analyze_hybrid(accounting.trace, replica, capacities, windows_s)
+            analysis = analyze_hybrid(accounting.trace, replica, capacities, windows_s)
+        else:
+            analysis = analyze(accounting, capacities, windows_s)
+        analysis.warnings += prompt_notices(accounting.trace)
+    return analysis

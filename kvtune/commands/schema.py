@@ -10,6 +10,7 @@ from kvtune.records.common import SCHEMA_VERSION
 # What each command prints with --json, as a module of kvtune.records and a class in it.
 DOCUMENTS = {
     "analyze": "analysis:Analysis",
+    "explain": "explanation:Explanation",
     "replay": "replay:Replay",
     "recommend": "recommendation:Recommendation",
     "validate": "validation:Validation",

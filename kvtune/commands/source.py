@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from kvtune.commands.options import FileUse, Options, Texts, option, switch
@@ -37,7 +38,7 @@ class ReadingOptions(Options, section="Reading the trace"):
     )
     columns: Texts = option("FIELD=NAME", "Where a table keeps a field.", flag="--column")
 
-    def read(self, paths: Texts, progress: Progress) -> "Trace":
+    def read(self, paths: Texts, progress: Progress, keeps_content: bool = False) -> "Trace":
         from kvtune.traces.load import load_trace
         from kvtune.traces.options import ReadOptions
 
@@ -51,6 +52,7 @@ class ReadingOptions(Options, section="Reading the trace"):
             session_rows=self.session_rows,
             tokenizer=self.tokenizer,
             columns=parsed_pairs("--column", self.columns, "field", "time=started_at") or None,
+            keeps_content=keeps_content,
         )
         with progress.bar("Reading") as bar:
             return load_trace(paths, options, bar.set)
@@ -73,6 +75,7 @@ class TraceSource(Options):
     reading: ReadingOptions
     shaping: ShapingOptions
     in_memory: Mapping[ShapingOptions, "Trace"] = field(default_factory=dict)
+    keeps_content: bool = False
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], **other_fields: Any) -> Self:
@@ -85,7 +88,14 @@ class TraceSource(Options):
         shape = self.shaping.shaper()
         if self.in_memory:
             return shape(self.in_memory[ShapingOptions()])
-        return shape(self.reading.read(self.traces, progress))
+        return shape(self.reading.read(self.traces, progress, self.keeps_content))
+
+    def with_content(self) -> Self:
+        """A trace in memory has lost its text and salts, so its files are read again."""
+        is_gone = self.in_memory and not all(
+            Path(name).is_file() or Path(name).is_dir() for name in self.traces
+        )
+        return self if is_gone else replace(self, keeps_content=True, in_memory={})
 
     def kept_in_memory(self, progress: Progress = SILENT) -> Self:
         if self.in_memory:

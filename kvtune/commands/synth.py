@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from kvtune.commands.options import FileUse, Options, option, share
+from kvtune.records.choices import BreakKind
 from kvtune.records.listings import WrittenTrace
 from kvtune.traces.synth import WORKLOADS
 
@@ -24,6 +25,7 @@ class SynthOptions(Options):
     )
     requests_per_s: float | None = option("N", "In the long run.", at_least=0.001, at_most=10**6)
     one_off_share: float | None = share("Requests whose prompt never returns.")
+    plant: BreakKind | None = option("", "Break one tenant's prefixes from the middle on.")
 
 
 def synth(options: SynthOptions) -> WrittenTrace:
@@ -41,6 +43,7 @@ def synth(options: SynthOptions) -> WrittenTrace:
         block_tokens=options.block_size,
         requests_per_s=options.requests_per_s,
         one_off_share=options.one_off_share,
+        planted=options.plant,
     )
     write_trace(trace, Path(options.output))
     return trace.written_to(Path(options.output), "synth")

@@ -66,3 +66,14 @@ class ArrivalRule(StrEnum):
 class SchedulePolicy(StrEnum):
     FCFS = "fcfs"
     LPM = "lpm"  # longest prefix match first
+
+
+class BreakKind(StrEnum):
+    """How prompts come to share less than they could."""
+
+    VARYING_VALUE = "varying_value"
+    REORDERED = "reordered"
+    SLIDING = "sliding_history"
+    REWRITTEN = "rewritten_history"
+    DROPPED_REASONING = "dropped_reasoning"
+    NEW_VERSION = "new_version"  # which costs once, and is no fault

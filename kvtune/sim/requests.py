@@ -38,6 +38,7 @@ def new_requests(trace: Trace, output_can_be_hit: bool) -> Table:
         routed_hit_tokens=np.int32,  # on arrival, where it went; 0 if there was no choice
         best_hit_tokens=np.int32,  # on arrival, on any replica
         hit_tokens=np.int32,  # at its first admission
+        junction_tokens=np.int32,  # to which all but a resume point was cached then, or 0
         recomputed_tokens=np.int32,
         recompute_s=np.float64,
         ready_s=np.float64,  # when its load from a lower tier ends

@@ -165,6 +165,7 @@ class Scheduler(Struct):
             state.resume_hit_tokens += hit_tokens
         else:
             row.was_admitted, row.admitted_s, row.hit_tokens = True, now_s, hit_tokens
+            row.junction_tokens = pool.hierarchy.junction_tokens(now.request)
             offered_blocks = row.input_tokens // pool.page_tokens
             pool.hierarchy.book_hits(now.request)
         # Others are admitted while it loads, so it keeps all the room that it was tested for.

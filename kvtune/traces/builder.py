@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.io.times import NS_PER_S, span_error
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
 from kvtune.traces.numbering import renumbered, turns_of
-from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace, kept_tokens
+from kvtune.traces.prefixes import prefixes_of
+from kvtune.traces.texts import NO_TEXT, Passage, Texts
+from kvtune.traces.trace import UNKNOWN, Content, Labels, Origin, Trace, kept_tokens
 from kvtune.traces.tree import NO_CHAIN, Int32s, Int64s, build_tree
 
 
@@ -32,17 +34,20 @@ class Request(NamedTuple):
     stop_reason: str | None = None
     tenant: str | None = None
     request_type: str | None = None
-    namespace: Hashable | None = None  # such as a cache salt: only equal ones share blocks
+    namespace: Hashable | None = None  # of its ids, which mean nothing in another
+    salt: Hashable | None = None  # or an adapter: only equal ones share blocks
     served_hit_tokens: int | None = None
+    passages: Sequence[Passage] = ()  # where content is kept
 
 
 class TraceBuilder:
-    """Blocks are shared among the requests of one model and namespace inside one scope.
+    """Blocks are shared among the requests of one model, namespace and salt inside one scope.
 
     With `keeps_output`, a request's ids go on through its output.
     """
 
-    def __init__(self, keeps_output: bool = False) -> None:
+    def __init__(self, keeps_output: bool = False, keeps_content: bool = False) -> None:
+        self.content = _ContentBuilder() if keeps_content else None
         self._keeps_output = keeps_output
         self.block_tokens: int | None = None
         self._table = ChainTable()
@@ -66,6 +71,8 @@ class TraceBuilder:
     def start_scope(self) -> None:
         """Forget all ids so far: later requests share no block with earlier ones."""
         self._spaces.clear()
+        if self.content:
+            self.content.unsalted.start_scope()
 
     def add(self, request: Request) -> None:
         """Add a request, whose block size must be that of the others."""
@@ -81,6 +88,8 @@ class TraceBuilder:
         # A prompt that was tokenized again can be shorter than the server's.
         served = UNKNOWN if served is None else min(served, request.input_tokens)
         self._served_hit_tokens.append(served)
+        if self.content:
+            self.content.add(request)
         self._model.append(request.model)
         self._stop_reason.append(request.stop_reason)
         self._conversation.append(request.conversation)
@@ -104,7 +113,7 @@ class TraceBuilder:
         if request.packed_ids is None:
             self.requests_without_ids += 1
             return self._unshared_chain(blocks)
-        space = (request.model, request.namespace)
+        space = (request.model, request.namespace, request.salt)
         if space not in self._spaces:
             self._spaces[space] = IdSpace(self._table)
         return self._spaces[space].insert(request.packed_ids[: blocks * ID_BYTES])
@@ -155,7 +164,27 @@ class TraceBuilder:
             tenant_ids=tenant.names if tenant else (),
             origin=replace(origin, has_ids=has_ids),
             keeps_output=self._keeps_output,
+            content=self.content.finish(order) if self.content and has_ids else None,
         )
+
+
+class _ContentBuilder:
+    def __init__(self) -> None:
+        self.texts, self.unsalted = Texts(), TraceBuilder()
+        self._prompt, self._has_salt = array("q"), False
+
+    def add(self, request: Request) -> None:
+        space, passages = (request.model, request.namespace, request.salt), request.passages
+        self._prompt.append(self.texts.add(passages, space) if passages else NO_TEXT)
+        self.unsalted.add(request._replace(salt=None))
+        self._has_salt |= request.salt is not None
+
+    def finish(self, order: Int64s) -> Content:
+        unsalted_tokens = np.zeros(len(order), np.int64)
+        if self._has_salt:
+            trace = self.unsalted.finish(Origin())
+            unsalted_tokens = prefixes_of(trace).blocks * trace.block_tokens
+        return Content(self.texts, np.asarray(self._prompt)[order], unsalted_tokens)
 
 
 class _KeyColumn:

@@ -38,6 +38,7 @@ class ReadOptions:
     session_rows: SessionRows | None = None
     tokenizer: str | None = None  # a Hugging Face id or a path
     columns: Mapping[str, str] | None = None  # a table's column for each field
+    keeps_content: bool = False
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

@@ -22,14 +22,18 @@ def prefixes_of(trace: Trace) -> Prefixes:
 def prefixes_in(tree: Tree, last_run: Int32s, blocks: Int64s) -> Prefixes:
     """The requests may be only some of those that the tree was built from."""
     first_user = first_visitors(tree.parent, last_run)
+    run = deepest_seen_runs(tree, last_run, first_user)
+    seen = np.where(run == last_run, blocks, end_depths(tree)[run])
+    return Prefixes(seen, np.append(first_user, NO_REQUEST)[run])
+
+
+def deepest_seen_runs(tree: Tree, last_run: Int32s, first_user: Int64s) -> Int32s:
+    """The run after which each request's new blocks begin, or NO_RUN."""
     # A parent comes before its children, so these are where new blocks begin.
     openers, first_new_run = np.unique(first_user, return_index=True)
-    is_used = openers < len(last_run)
-    openers, first_new_run = openers[is_used], first_new_run[is_used]
-    seen, deepest_seen_run = blocks.copy(), last_run.copy()
-    seen[openers] = tree.depth[first_new_run]
-    deepest_seen_run[openers] = tree.parent[first_new_run]
-    return Prefixes(seen, np.append(first_user, NO_REQUEST)[deepest_seen_run])
+    is_used, run = openers < len(last_run), last_run.copy()
+    run[openers[is_used]] = tree.parent[first_new_run[is_used]]
+    return run
 
 
 def traced_to_first_users(seen: Int64s, earlier: Int64s) -> Prefixes:
@@ -68,3 +72,8 @@ def tree_of(prefixes: Prefixes, blocks: Int64s) -> tuple[Tree, Int32s]:
     source_chain = np.append(own_chain, NO_CHAIN)[prefixes.request]
     chains = Chains(source_chain[opens_chain], prefixes.blocks[opens_chain])
     return build_tree(chains, np.where(opens_chain, own_chain, source_chain), blocks)
+
+
+def end_depths(tree: Tree) -> Int64s:
+    """The blocks down to the end of each run. A spare entry gives 0 for NO_RUN."""
+    return np.append(tree.depth + np.diff(tree.first_block), 0).astype(np.int64)

@@ -10,6 +10,7 @@ import numpy as np
 
 from kvtune.records.common import Notice, Settings, TraceSummary
 from kvtune.records.listings import WrittenTrace
+from kvtune.traces.texts import Texts
 from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
 
 UNKNOWN = -1
@@ -32,6 +33,18 @@ class Origin:
     warnings: tuple[Notice, ...] = ()
     synthetic: bool = False
     has_ids: bool = True  # without them, each prompt has blocks of its own and reuse is unknown
+
+
+@dataclass(frozen=True)
+class Content:
+    """What the tree can't show, by request."""
+
+    texts: Texts
+    prompt: Int64s  # its place in `texts`, or NO_TEXT
+    unsalted_tokens: Int64s  # that it would have shared, but for salts and adapters
+
+    def of(self, rows: Int64s) -> "Content":
+        return Content(self.texts, self.prompt[rows], self.unsalted_tokens[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +71,7 @@ class Trace:
     served_hit_tokens: Int64s | None = None  # as the real server reported them, or UNKNOWN
     origin: Origin = field(default_factory=Origin)
     keeps_output: bool = False  # a block that holds output is always new, so it is never a hit
+    content: Content | None = None  # only where `explain` has asked for it; never stored
     tenant_ids: tuple[str, ...] = ()  # by number, as in the raw files; never stored
 
     def __len__(self) -> int:

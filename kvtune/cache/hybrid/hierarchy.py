@@ -68,6 +68,9 @@ class HybridHierarchy(Hierarchy):
             )
         return float(weight)
 
+    def junction_tokens(self, request: int) -> int:
+        return int(self.resumes[request].junction_tokens)
+
     def working_blocks(self, tokens: int, new_tokens: int) -> int:
         sides, weight = self.points.first.sides, 0.0
         for index in range(sides.length()):

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from typing import Any
 
 from kvtune.plugins.core.forecaster import Forecaster
 from kvtune.plugins.core.hash_tree import Run
@@ -67,7 +68,10 @@ class LeafQueue:
             if until_s < math.inf:
                 heapq.heappush(self._by_expiry_s, (until_s, stamp, run))
         self._due.clear()
-        for heap in (self._by_worth, self._by_expiry_s):
-            if len(heap) > 2 * len(self._stamps) + 64:
-                heap[:] = [e for e in heap if self._stamps.get(e[-1]) == e[-2]]  # type: ignore[assignment]
-                heapq.heapify(heap)
+        self._compact(self._by_worth)
+        self._compact(self._by_expiry_s)
+
+    def _compact(self, heap: list[Any]) -> None:
+        if len(heap) > 2 * len(self._stamps) + 64:
+            heap[:] = [entry for entry in heap if self._stamps.get(entry[-1]) == entry[-2]]
+            heapq.heapify(heap)

@@ -30,7 +30,9 @@ class ChunkPolicy:
         self._capacity_chunks, self._doubling_tokens = capacity_chunks, doubling_tokens
         self._chunks: dict[bytes, Chunk] = {}
         self._leased: dict[bytes, Chunk] = {}  # of those that aren't pinned
-        self._strays: set[bytes] = set()  # in no branch of the tree, such as those fetched for a peer
+        self._strays: set[bytes] = (
+            set()
+        )  # in no branch of the tree, such as those fetched for a peer
         self._layout = _NO_LAYOUT
         self._evictor = self._new_evictor()
         self._context: Any = None  # of the request that is storing

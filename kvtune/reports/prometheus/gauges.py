@@ -29,6 +29,15 @@ GAUGES = {
     "analyze_working_set_peak_bytes": Gauge(
         "Most distinct KV bytes in a window.", ("window_seconds",)
     ),
+    "explain_input_tokens": Gauge(
+        "Simulated input tokens that hit, or had this cause.", ("cause",)
+    ),
+    "explain_prefill_seconds": Gauge("Simulated prefill time of a cause's tokens.", ("cause",)),
+    "explain_tenant_input_tokens": Gauge(
+        "The same, of the 20 tenants that lose most and of the unnamed rest.", ("tenant", "cause")
+    ),
+    "explain_findings": Gauge("Findings of this kind.", ("kind",)),
+    "explain_logged_token_hit_ratio": Gauge("Of the requests whose hits the log has.", ("source",)),
     "replay_token_hit_ratio": Gauge("Simulated input tokens hit.", ("policy", "capacity_tokens")),
     "replay_compute_saved_ratio": Gauge(
         "Simulated prefill FLOPs saved.", ("policy", "capacity_tokens")

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from kvtune.records.analysis import Analysis
+from kvtune.records.choices import BreakKind
 from kvtune.records.common import Document, TraceDocument
+from kvtune.records.explanation import Explanation
 from kvtune.records.fleet_size import FleetSize
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
@@ -35,6 +37,8 @@ def readings_of(document: Document) -> Readings:
     match document:
         case Analysis():
             yield from _analysis(document)
+        case Explanation():
+            yield from _explanation(document)
         case Replay():
             yield from _replay(document)
         case Recommendation():
@@ -47,6 +51,26 @@ def readings_of(document: Document) -> Readings:
             yield from _fleet_size(document)
         case Retention():
             yield from _retention(document)
+
+
+def _explanation(report: Explanation) -> Readings:
+    yield {"cause": "hit"}, {"explain_input_tokens": report.hit_tokens}
+    for total in report.causes:
+        yield (
+            {"cause": total.cause},
+            {"explain_input_tokens": total.tokens, "explain_prefill_seconds": total.prefill_time_s},
+        )
+    for each in report.tenants:
+        for cause, tokens in [("hit", each.hit_tokens), *each.cause_tokens.items()]:
+            yield (
+                {"tenant": each.tenant or "", "cause": cause},
+                {"explain_tenant_input_tokens": tokens},
+            )
+    for kind in BreakKind:
+        yield {"kind": kind}, {"explain_findings": sum(f.kind is kind for f in report.findings)}
+    if served := report.served:
+        yield {"source": "served"}, {"explain_logged_token_hit_ratio": served.served_hit_ratio}
+        yield {"source": "expected"}, {"explain_logged_token_hit_ratio": served.expected_hit_ratio}
 
 
 def _analysis(analysis: Analysis) -> Readings:

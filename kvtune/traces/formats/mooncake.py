@@ -87,8 +87,10 @@ class MooncakeReader(IdReader):
             packed_ids=None if ids is None else self.packer.pack(ids),
             model=fields.label("model") or fields.label("model_name"),
             conversation=conversation,
+            tenant=fields.label("tenant") or fields.label("tenant_id"),
             # Held rows reach the builder after their file is closed, so they name its scope.
-            namespace=(self.scope, fields.label("cache_salt")),
+            namespace=self.scope,
+            salt=fields.label("cache_salt"),
             arrival_ns=self._arrival_ns(fields, time_key, conversation),  # last: it keeps state
         )
         self._times.note(request)

@@ -10,6 +10,7 @@ from kvtune.traces.formats.base.id_reader import IdReader, nested
 from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.io.fields import BadRecordError, Fields, show
 from kvtune.traces.options import ReadOptions
+from kvtune.traces.texts import DOCUMENT, Passage
 from kvtune.traces.trace import Trace
 
 _PROMPT_ORDER = ("sys_prompt", "passages_ids", "history", "web_search", "user_input")
@@ -73,7 +74,9 @@ class RagPulseReader(IdReader):
         for source_name, line, request in self._rows:
             self._source_name, self._line = source_name, line
             try:
-                self.builder.add(request._replace(packed_ids=self._as_blocks(request)))
+                blocks = self._as_blocks(request)
+                passages = self._passages(request) if self.builder.content else ()
+                self.builder.add(request._replace(packed_ids=blocks, passages=passages))
             except BadRecordError as error:
                 self.reject(error)
         return super().finish()
@@ -93,6 +96,15 @@ class RagPulseReader(IdReader):
         if self._segment_tokens.setdefault(segment, tokens) != tokens:
             raise BadRecordError(f"this {key} was given before, with another token_length")
         self._table_rows += 1
+
+    def _passages(self, request: Request) -> list[Passage]:
+        packed = request.packed_ids or b""
+        segments = [packed[at : at + ID_BYTES] for at in range(0, len(packed), ID_BYTES)]
+        sizes = [(segment.hex(), self._segment_tokens[segment]) for segment in segments]
+        sizes.append(
+            (f"the rest of line {self._line}", request.input_tokens - sum(n for _, n in sizes))
+        )
+        return [Passage(DOCUMENT, "", name, tokens=tokens) for name, tokens in sizes if tokens]
 
     def _as_blocks(self, request: Request) -> bytes:
         """Name each block after the segments that start in it; its prefix tells the rest."""

@@ -106,7 +106,8 @@ class TableReader(IdReader):
             model=fields.label("model"),
             conversation=None if conversation is None else (self.scope, conversation),
             # Held rows reach the builder after their file is closed, so they name its scope.
-            namespace=(self.scope, fields.label("cache_salt")),
+            namespace=self.scope,
+            salt=fields.label("cache_salt"),
             duration_s=self._duration_s(fields),
             tenant=fields.label("tenant"),
             request_type=fields.label("type"),

@@ -72,6 +72,7 @@ def interleaved(
         output_tokens=np.concatenate([part.output_tokens for part in parts]),
         duration_s=np.concatenate(column("duration_s", math.nan), dtype=np.float64),
         served_hit_tokens=None,  # no server saw this load
+        content=None,
         conversation=_kept_apart(column("conversation")),
         tenant=np.concatenate(tenants) if shares_tenants else _kept_apart(tenants),
         tenant_ids=first.tenant_ids if shares_tenants else tenant_ids,

@@ -48,6 +48,7 @@ def in_order(trace: Trace, rows: Int64s) -> Trace:
         output_tokens=trace.output_tokens[rows],
         duration_s=None if duration_s is None or np.isnan(duration_s).all() else duration_s,
         served_hit_tokens=None if served is None or (served == UNKNOWN).all() else served,
+        content=trace.content and trace.content.of(rows),
         conversation=conversation,
         turn=None if conversation is None else turns_of(conversation),
         tenant=tenant,

@@ -7,7 +7,9 @@ from itertools import islice
 import numpy as np
 
 from kvtune.errors import InputError, unknown_name
+from kvtune.records.choices import BreakKind
 from kvtune.traces.synth import WORKLOADS
+from kvtune.traces.synth.breaks import busiest_tenant, plant, tenants_of
 from kvtune.traces.synth.conversations import SCRIPTS, Script, Turn
 from kvtune.traces.synth.draws import Uniforms, exponential, seeded_uniforms
 from kvtune.traces.synth.llm_d import llm_d_requests
@@ -36,6 +38,7 @@ def generate(
     block_tokens: int | None = None,
     requests_per_s: float | None = None,
     one_off_share: float | None = None,
+    planted: BreakKind | None = None,
 ) -> Trace:
     """Return the first `requests` requests of a workload. None means the workload's default.
 
@@ -63,6 +66,20 @@ def generate(
     rows = np.fromiter(stream, _REQUEST)
     if len(rows) < (requests or 0):
         raise InputError(f"{workload} has only {len(rows):,} requests. Drop --requests.")
+    tenant, truth = None, {}
+    if planted:
+        tenant = tenants_of(rows, prompts)
+        broken = busiest_tenant(tenant, rows, prompts)
+        since_s, positions = plant(
+            planted, rows, np.flatnonzero(tenant == broken), prompts, uniforms
+        )
+        place = set(positions)
+        truth["planted"] = {
+            "kind": planted.value,
+            "tenant": f"t{broken}",
+            "since_s": since_s,
+            "position_tokens": int(place.pop()) if len(place) == 1 else None,
+        }
     tree, last_run = prompts.to_blocks(rows["chain"], rows["input_tokens"], block_tokens)
     settings = {
         "workload": workload,
@@ -81,7 +98,9 @@ def generate(
         output_tokens=rows["output_tokens"].copy(),
         conversation=rows["conversation"].copy(),
         turn=rows["turn"].copy(),
-        origin=Origin(settings, synthetic=True),
+        tenant=tenant,
+        tenant_ids=() if tenant is None else tuple(f"t{n}" for n in range(tenant.max() + 1)),
+        origin=Origin(settings | truth, synthetic=True),
     )
 
 

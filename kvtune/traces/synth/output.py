@@ -19,6 +19,7 @@ class _Row(msgspec.Struct, omit_defaults=True):
     hash_ids: list[int]
     block_size: int
     session_id: str | None = None
+    tenant: str | None = None
     synthetic: bool = False
 
 
@@ -62,6 +63,7 @@ def _lines(trace: Trace) -> Iterator[bytes]:
             hash_ids=hash_ids,
             block_size=trace.block_tokens,
             session_id=None if conversation == UNKNOWN else f"s{conversation}",
+            tenant=None if trace.tenant is None else trace.tenant_ids[trace.tenant[request]],
             synthetic=trace.origin.synthetic,
         )
         yield encoder.encode(row) + b"\n"

@@ -33,6 +33,20 @@ class PromptTree:
         self._fork_tokens.append(prefix.tokens)
         return Prompt(len(self._parent) - 1, prefix.tokens + tokens)
 
+    def root_of(self, chain: int) -> tuple[int, int]:
+        """The chain at the top of this one, and the tokens after which the path leaves that."""
+        tokens = 0
+        while self._parent[chain] != NO_CHAIN:
+            chain, tokens = self._parent[chain], self._fork_tokens[chain]
+        return chain, tokens
+
+    def copied(self, prompt: Prompt, copies: dict[int, int]) -> Prompt:
+        """The same prompt below the copy of one of its ancestors. It adds to `copies`."""
+        if prompt.chain not in copies:
+            start = Prompt(self._parent[prompt.chain], self._fork_tokens[prompt.chain])
+            copies[prompt.chain] = self.fork(self.copied(start, copies), 0).chain
+        return Prompt(copies[prompt.chain], prompt.tokens)
+
     def to_blocks(self, chain: Int64s, tokens: Int64s, block_tokens: int) -> tuple[Tree, Int32s]:
         """Return the tree of the prompts `(chain[i], tokens[i])`, and the last run of each."""
         fork_depth = np.array(self._fork_tokens, np.int64) // block_tokens

@@ -2,6 +2,7 @@
 
 from kvtune.records.analysis import Analysis
 from kvtune.records.common import Document
+from kvtune.records.explanation import Explanation
 from kvtune.records.fleet_size import FleetSize
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.replay import Replay
@@ -10,6 +11,7 @@ from kvtune.records.simulation import SimulationReport
 from kvtune.records.validation import Validation
 from kvtune.reports.html.charts.analysis import analysis_charts
 from kvtune.reports.html.charts.canvas import Plot
+from kvtune.reports.html.charts.explanation import explanation_charts
 from kvtune.reports.html.charts.fleet_size import fleet_size_charts
 from kvtune.reports.html.charts.recommendation import recommendation_charts
 from kvtune.reports.html.charts.replay import replay_charts
@@ -22,6 +24,8 @@ def charts_of(document: Document) -> list[Plot]:
     match document:
         case Analysis():
             return analysis_charts(document)
+        case Explanation():
+            return explanation_charts(document)
         case Replay():
             return replay_charts(document)
         case Recommendation():

@@ -26,7 +26,7 @@ class Reader(ABC):
     def __init__(self, name: str, options: ReadOptions) -> None:
         self.name = name
         self.options = options
-        self.builder = TraceBuilder()
+        self.builder = TraceBuilder(keeps_content=options.keeps_content)
         self.settings: Settings = {}
         self.synthetic = False
         self._warnings: dict[str, str] = {}

@@ -33,6 +33,12 @@ class Outcome:
     stop_reason: str | None = None
     served_hit_tokens: int | None = None
 
+    def served_tokens_of(self, counted_tokens: int) -> int | None:
+        """The same share of the prompt, where kvtune counts its tokens unlike the server."""
+        if not (self.served_hit_tokens and self.input_tokens):
+            return self.served_hit_tokens
+        return round(self.served_hit_tokens * counted_tokens / self.input_tokens)
+
 
 @dataclass(frozen=True)
 class Call:

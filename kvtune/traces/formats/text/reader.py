@@ -13,6 +13,7 @@ from kvtune.traces.formats.text import damage
 from kvtune.traces.formats.text.blocks import block_hashes
 from kvtune.traces.formats.text.calls import Call, Chat
 from kvtune.traces.formats.text.pacing import Pacing
+from kvtune.traces.formats.text.passages import passages_of
 from kvtune.traces.io.fields import BadRecordError, Fields
 from kvtune.traces.io.times import EARLIEST_EPOCH_NS, ISO, NS_PER_S, Clock
 from kvtune.traces.limits import MAX_REQUEST_TOKENS, MAX_SPAN_S
@@ -99,6 +100,8 @@ class TextReader(Reader):
                 f"{self._source_name}: holds no request that reached a model. "
                 f"{'. '.join(self._left_out)}. Give a log with at least one."
             )
+        if self.builder.content and self._has_text:
+            self.builder.content.texts.count_tokens = self._tokenizer.count
         return super().finish()
 
     def describe(self) -> None:
@@ -165,8 +168,9 @@ class TextReader(Reader):
             duration_s=call.duration_s,
             stop_reason=outcome.stop_reason,
             tenant=call.tenant,
-            namespace=call.cache_salt,
-            served_hit_tokens=outcome.served_hit_tokens,
+            salt=call.cache_salt,
+            served_hit_tokens=outcome.served_tokens_of(len(tokens)),
+            passages=passages_of(call.prompt) if self.builder.content else (),
         )
 
     def _note(self, call: Call, request: Request) -> None:

@@ -1,0 +1,1 @@
+"""`explain`: why requests miss, whose they are, and what would fix it."""
