@@ -37,7 +37,9 @@ def main() -> None:
             runs = [
                 measure([KVTUNE, each, path, *FLEET.split()]) for each in ("simulate", "explain")
             ]
-            rows.append([name, *(f"{seconds(r.wall_s)}, {mebibytes(r.peak_bytes)}" for r in runs)])
+            rows.append(
+                [name, *(f"{seconds(r.wall_s)}, {mebibytes(r.peak_rss_bytes)}" for r in runs)]
+            )
     print_table(["Trace", "simulate", "explain"], rows)
 
 
