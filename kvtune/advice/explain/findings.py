@@ -5,6 +5,7 @@ import numpy as np
 from kvtune.advice.explain.attribution import PrefixTime
 from kvtune.analysis.breaks.faults import Breakage, Fault
 from kvtune.analysis.breaks.lineage import Lineage
+from kvtune.analysis.breaks.passages import shortened
 from kvtune.analysis.breaks.table import CONFIDENCES
 from kvtune.records.choices import BreakKind
 from kvtune.records.explanation import Confidence, Finding
@@ -13,6 +14,7 @@ from kvtune.traces.tree import Int32s, Int64s
 from kvtune.units import format_count, format_duration, three_digits
 
 _FROM_THE_START_SHARE = 0.05
+_QUIET_GAPS = 10  # without a break, after which a fault is over
 _SYMPTOMS = {
     BreakKind.VARYING_VALUE: "differ from {place} on",
     BreakKind.REORDERED: "reorder tools or documents from {place} on",
@@ -62,11 +64,21 @@ def describe(
         text=place.texts if place and shows_text else None,
         message="",
     )
-    finding.message = _message(finding, trace)
+    finding.message = _message(finding, trace, _end_s(fault, trace))
     return finding
 
 
-def _message(finding: Finding, trace: Trace) -> str:
+def _end_s(fault: Fault, trace: Trace) -> float | None:
+    """None if it lasts. Orders and versions only cease to cost, once all have been cached."""
+    if fault.kind in (BreakKind.REORDERED, BreakKind.NEW_VERSION):
+        return None
+    times_s, duration_s = trace.arrival_s[fault.requests], trace.arrival_s[-1]
+    usual_s = max(_QUIET_GAPS * np.diff(times_s).mean(), 2 * np.diff(times_s).max())
+    is_over = duration_s - times_s[-1] > max(usual_s, duration_s / 5)
+    return float(times_s[-1]) if is_over else None
+
+
+def _message(finding: Finding, trace: Trace, end_s: float | None) -> str:
     place = finding.place or f"about token {finding.position_tokens:,}"
     symptom = _DOUBTS.get(finding.confidence, "") + _SYMPTOMS[finding.kind].format(place=place)
     if finding.kind is BreakKind.SLIDING and not finding.place:  # ids can't tell these apart
@@ -74,6 +86,8 @@ def _message(finding: Finding, trace: Trace) -> str:
     since = ""
     if finding.since_s > _FROM_THE_START_SHARE * trace.arrival_s[-1]:
         since = f", since {format_duration(finding.since_s)} in"
+    if end_s is not None:
+        since += f"{' and' if since else ','} until {format_duration(end_s)} in"
     about = "" if finding.confidence is Confidence.HIGH else "up to "
     cost = f"That costs {about}{format_count(finding.lost_tokens)} tokens"
     if finding.kind is BreakKind.NEW_VERSION:
@@ -86,10 +100,10 @@ def _message(finding: Finding, trace: Trace) -> str:
 def _senders(finding: Finding, trace: Trace) -> str:
     prompts = f"{finding.requests:,} prompts"
     if finding.tenant is not None:
-        return f"{prompts} of tenant {finding.tenant}"
+        return f"{prompts} of tenant {shortened(finding.tenant)}"
     labels = ((finding.request_type, trace.request_type), (finding.model, trace.model))
     if names := [name for name, column in labels if name and column and len(column.names) > 1]:
-        return f"{prompts} for {' on '.join(names)}"
+        return f"{prompts} for {' on '.join(map(shortened, names))}"
     return f"{prompts} like request {finding.example_request:,}"
 
 

@@ -20,6 +20,7 @@ _LEAST_REQUESTS = 5
 _LEAST_LOST_SHARE = 0.02  # of what its sender has had computed since it began
 _MOST_ITEMS = 64  # among which prompts are reordered
 _LEAST_EVIDENCE = 8
+_LEAST_RETURNING_SHARE = 0.25
 _VERSION = KINDS.index(BreakKind.NEW_VERSION)
 
 
@@ -45,17 +46,20 @@ def find_breakage(lineage: Lineage) -> Breakage:
     trace, sender = lineage.trace, _senders(lineage.trace)
     breaks, comparer = new_breaks(len(trace)), None
     add_broken_turns(lineage, breaks, sender)
-    add_shifts(lineage, breaks, sender, np.arange(len(trace)))
+    add_shifts(lineage, breaks, sender, sender, np.arange(len(trace)))
     if sender.any():  # a client's release can break many senders, each too small to show it
         is_hit = np.bincount(sender, breaks.is_broken) >= _LEAST_REQUESTS
-        add_shifts(lineage, breaks, 0 * sender, np.flatnonzero(~is_hit[sender]))
+        add_shifts(lineage, breaks, sender, 0 * sender, np.flatnonzero(~is_hit[sender]))
     _classify(lineage, breaks, sender)
     if trace.content and (has_text := trace.content.prompt != NO_TEXT).any():
-        # Text decides. But only the ids show that a version has taken the place of another.
         comparer, by_text = Comparer(trace.content), new_breaks(len(trace))
         comparer.add_breaks(lineage, by_text)
+        _excuse_first_prompts(lineage, by_text, sender)
         _mark_versions(by_text, sender)
-        is_decided = has_text & (breaks.kind != _VERSION)
+        _mark_second_orders(lineage, breaks, by_text, sender)
+        # Text decides. But only the ids show that a version has taken the place of another.
+        is_past_version = by_text.is_broken & (by_text.fork_run > breaks.fork_run)
+        is_decided = has_text & ((breaks.kind != _VERSION) | is_past_version)
         breaks[is_decided] = by_text[is_decided]
     if trace.keeps_output:
         add_dropped_answers(lineage, breaks)
@@ -121,11 +125,34 @@ def _mark_versions(breaks: Table, sender: Int64s) -> None:
             breaks.kind[alike] = _VERSION
 
 
+def _excuse_first_prompts(lineage: Lineage, breaks: Table, sender: Int64s) -> None:
+    """A regular sender's own form of a common template costs only once."""
+    _, first = np.unique(sender, return_index=True)
+    rows = first[np.bincount(sender, ~lineage.continues) >= _LEAST_REQUESTS]
+    breaks[rows] = new_breaks(len(rows))
+
+
+def _mark_second_orders(lineage: Lineage, by_ids: Table, by_text: Table, sender: Int64s) -> None:
+    """To ids, two orders that take turns look like a version that is half rolled out."""
+    rows = np.flatnonzero(by_ids.is_broken & (by_ids.kind == _VERSION))
+    for alike in grouped(rows, sender[rows], by_ids.fork_run[rows], least=_LEAST_REQUESTS):
+        first = by_text[alike[0]]
+        if not (first.is_broken and first.kind == KINDS.index(BreakKind.REORDERED)):
+            continue
+        later = alike[0] + np.flatnonzero(sender[alike[0] :] == sender[alike[0]])
+        shared, _ = lineage.partings(later, np.full_like(later, first.earlier))
+        if (shared > first.fork_run).mean() > _LEAST_RETURNING_SHARE:
+            free = alike[~by_text.is_broken[alike]]
+            by_text[free] = first
+            by_text.lost_tokens[free], by_ids.kind[alike] = 0, first.kind
+
+
 def _faults(lineage: Lineage, breaks: Table, group: Int64s, rows: Int64s) -> list[Fault]:
     unseen_tokens, faults = lineage.trace.input_tokens - lineage.seen_tokens, []
     by_group = np.argsort(group, kind="stable")
     starts = np.searchsorted(group[by_group], np.arange(group.max() + 2))
-    for alike in grouped(rows, breaks.kind[rows], group[rows], least=_LEAST_REQUESTS):
+    keys = breaks.kind[rows], breaks.varies_in_dialogue[rows], group[rows]
+    for alike in grouped(rows, *keys, least=_LEAST_REQUESTS):
         sent = by_group[starts[group[alike[0]]] : starts[group[alike[0]] + 1]]
         rise = rise_of(np.searchsorted(sent, alike), len(sent))
         # Before a real onset, breaks are far rarer. Otherwise the load has only changed.

@@ -17,7 +17,11 @@ from kvtune.traces.trace import Content
 _CANDIDATES = 3
 _LEAST_LOST_TOKENS = 48  # more than a template adds after the last message
 _NEW_TEXT_COST = 2  # a repeated passage counts if it is twice as long as the new text before it
+_LONGEST_VALUE_BYTES = 256
+_NEW_DOCUMENT_COST = 4  # the same, where one message has more new text than a value
 _SHOWN_BYTES = 40
+_LONGEST_NAME = 64
+_DIALOGUE = ("user", "assistant", "tool")
 
 Fragments = NDArray[np.int32]
 
@@ -31,6 +35,16 @@ class _Difference(NamedTuple):
     kind: BreakKind
     variant: int
     repeated_share: float  # of the prompt
+    role: str = ""  # of the passage in which they part
+
+
+class _Gap(NamedTuple):
+    """The later prompt's fragments from the first difference until they agree again."""
+
+    fragments: int
+    new_bytes: int
+    gone_bytes: int  # that only the earlier prompt has
+    kept_bytes: int  # after the difference
 
 
 class Comparer:
@@ -49,16 +63,11 @@ class Comparer:
         for request in np.flatnonzero(self._prompt != NO_TEXT).tolist():
             fragments = self._fragments(request)
             if may_break[request] and (earlier := self._most_alike(fragments, last_user)) >= 0:
-                kind, variant, share = self._difference(request, earlier)
-                found.append(
-                    (
-                        request,
-                        earlier,
-                        KINDS.index(kind),
-                        variant,
-                        share * trace.input_tokens[request],
-                    )
-                )
+                kind, variant, share, role = self._difference(request, earlier)
+                tokens = share * trace.input_tokens[request]
+                found.append((request, earlier, KINDS.index(kind), variant, tokens))
+                is_value = kind is BreakKind.VARYING_VALUE
+                breaks.varies_in_dialogue[request] = is_value and role in _DIALOGUE
             last_user[fragments] = request
         rows, others, kinds, variants, repeated = np.array(found, np.int64).reshape(-1, 5).T
         fork_run, _ = lineage.partings(rows, others)
@@ -77,6 +86,9 @@ class Comparer:
             return None
         own, other = self._pieces(request), self._pieces(earlier)
         if (index := _first_difference(own, other)) == min(len(own), len(other)):
+            roles = [self._texts.pieces[each].role for each in own[index : index + 1]]
+            if roles == ["assistant"]:
+                return Place(self._name(own, index), [])
             return Place("what the chat template writes", [])
         piece, texts = self._texts.pieces[own[index]], self._texts
         if piece.role == DOCUMENT:
@@ -85,16 +97,20 @@ class Comparer:
         common = _common_bytes(*contents)
         around = slice(max(common - _SHOWN_BYTES, 0), common + _SHOWN_BYTES)
         shown = [content[around].decode(errors="ignore") for content in contents]
-        if piece.role == TOOL:
-            return Place(
-                f"tool {index + 1} ({piece.name})" if piece.name else f"tool {index + 1}", shown
-            )
-        number = 1 + sum(texts.pieces[each].role != TOOL for each in own[:index])
-        name = f"message {number} ({piece.role})"
-        if number == 1 and piece.role in ("system", "prompt"):
-            name = "the system message" if piece.role == "system" else "the prompt"
-        token = texts.count_tokens(contents[1][:common].decode(errors="ignore"))
+        name, token = self._name(own, index), 0
+        if piece.role != TOOL:
+            token = texts.count_tokens(contents[1][:common].decode(errors="ignore"))
         return Place(f"token {token:,} of {name}" if token else name, shown)
+
+    def _name(self, own: Fragments, index: int) -> str:
+        pieces = self._texts.pieces
+        role, name = pieces[own[index]].role, shortened(pieces[own[index]].name)
+        if role == TOOL:
+            return f"tool {index + 1} ({name})" if name else f"tool {index + 1}"
+        number = 1 + sum(pieces[each].role != TOOL for each in own[:index])
+        if number == 1 and role in ("system", "prompt"):
+            return "the system message" if role == "system" else "the prompt"
+        return f"message {number} ({role})"
 
     def _pieces(self, request: int) -> Fragments:
         return self._texts.prompts[int(self._prompt[request])]
@@ -116,8 +132,8 @@ class Comparer:
         return int(max(zip(shared, candidates, strict=True))[1])
 
     def _places(self, fragments: Fragments, earlier: Fragments) -> NDArray[np.int64]:
-        """Where each fragment stands in `earlier`, or -1."""
-        self._place_in_earlier[earlier] = np.arange(len(earlier))
+        """Where each fragment first stands in `earlier`, or -1."""
+        self._place_in_earlier[earlier[::-1]] = np.arange(len(earlier))[::-1]
         places = self._place_in_earlier[fragments]
         self._place_in_earlier[earlier] = -1
         return places
@@ -133,17 +149,43 @@ class Comparer:
         total_bytes, start = self._bytes[fragments].sum(), _first_difference(fragments, theirs)
         tail, their_tail = fragments[start:], theirs[start:]
         places, sizes = self._places(tail, their_tail), self._bytes[tail]
-        repeated = np.where(places >= 0, sizes, 0)
-        if len(tail) and len(their_tail) and places[0] < 0 and pieces[own[index]].role != DOCUMENT:
-            ends = [self._texts.fragments[each[0]][::-1] for each in (tail, their_tail)]
-            repeated[0] = _common_bytes(*ends)
+        repeated, new_bytes, gone_bytes = np.where(places >= 0, sizes, 0), 0, 0
+        if len(tail) and len(their_tail) and pieces[own[index]].role != DOCUMENT:
+            count, new_bytes, gone_bytes, kept_bytes = self._first_gap(tail, their_tail, places)
+            if count:  # it counts as one fragment
+                sizes[:count], repeated[:count] = 0, 0
+                sizes[count - 1], repeated[count - 1] = new_bytes + kept_bytes, kept_bytes
         gain = np.cumsum(repeated - _NEW_TEXT_COST * (sizes - repeated))
         end = int(gain.argmax()) + 1 if len(gain) and gain.max() > 0 else 0
         kind = self._kind(own, other, index, places[:end], sizes[:end], their_tail)
-        repeated_bytes = 0 if kind is None else repeated[:end].sum()
-        return _Difference(
-            kind or BreakKind.VARYING_VALUE, own[index], repeated_bytes / max(total_bytes, 1)
+        repeated_bytes, role = repeated[:end].sum(), pieces[own[index]].role
+        if kind is BreakKind.VARYING_VALUE and end:
+            most_bytes = max(_LONGEST_VALUE_BYTES, repeated_bytes / _NEW_DOCUMENT_COST)
+            is_document = max(new_bytes, gone_bytes) > most_bytes
+            is_chance = is_document and not np.isin(own[index + 1 :], other[index + 1 :]).any()
+            if is_chance or (index and role in _DIALOGUE and self._is_filler(own[index])):
+                kind = None
+        share = 0 if kind is None else repeated_bytes / max(total_bytes, 1)
+        return _Difference(kind or BreakKind.VARYING_VALUE, own[index], share, role)
+
+    def _first_gap(self, tail: Fragments, theirs: Fragments, places: NDArray[np.int64]) -> _Gap:
+        """A value can move a cut, so the fragments around it are compared byte by byte."""
+        first = int((places >= 0).argmax())
+        gaps = (
+            (tail[:first], theirs[: places[first]])
+            if places[first] >= 0
+            else (tail[:1], theirs[:1])
         )
+        own, other = (b"".join(map(self._texts.fragments.__getitem__, g.tolist())) for g in gaps)
+        start = _common_bytes(own, other)
+        kept = _common_bytes(own[start:][::-1], other[start:][::-1])
+        return _Gap(len(gaps[0]), len(own) - start - kept, len(other) - start - kept, kept)
+
+    def _is_filler(self, piece: int) -> bool:
+        """Load tests pad a question with the same few words. That is no template."""
+        text = self._texts.text_of(piece)
+        middle = len(text) // 2
+        return text.find(text[middle : middle + middle // 2]) < middle
 
     def _kind(
         self,
@@ -175,6 +217,12 @@ class Comparer:
             return None
         has_history = any(pieces[each].role == "assistant" for each in own[: index + 1])
         return BreakKind.REWRITTEN if has_history else BreakKind.VARYING_VALUE
+
+
+def shortened(name: str) -> str:
+    """For a sentence, which must leave room on the screen."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 3]}...{name[-half:]}"
 
 
 def _common_bytes(left: bytes, right: bytes) -> int:

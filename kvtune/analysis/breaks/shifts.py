@@ -23,6 +23,7 @@ _LEAST_EVIDENCE = 12
 _MOST_REMAINING_SHARE = 0.6
 _LEAST_REPLACED_SHARE = 0.5
 _LEAST_DEVIATIONS = 3
+_LEAST_NEW_SENDERS = 5
 
 
 class _Shift(NamedTuple):
@@ -32,15 +33,17 @@ class _Shift(NamedTuple):
     remaining_share: float
 
 
-def add_shifts(lineage: Lineage, breaks: Table, sender: Int64s, among: Int64s) -> None:
-    """Look at the requests `among` of each sender apart."""
-    finder, openers = _Finder(lineage, breaks), among[~lineage.continues[among]]
+def add_shifts(
+    lineage: Lineage, breaks: Table, sender: Int64s, group: Int64s, among: Int64s
+) -> None:
+    """Look at the requests `among` of each group of senders apart."""
+    finder, openers = _Finder(lineage, breaks, sender), among[~lineage.continues[among]]
     request, run = _visits(lineage, openers)
     parent = lineage.trace.tree.parent[run]
-    for visits in grouped(np.arange(len(run)), parent, sender[request], least=2 * _LEAST_REQUESTS):
+    for visits in grouped(np.arange(len(run)), parent, group[request], least=2 * _LEAST_REQUESTS):
         finder.at_fork(request[visits], run[visits], int(parent[visits[0]]))
     start = lineage.seen_run[lineage.threads.conversation[among]]
-    for rows in grouped(among, start, sender[among], least=2 * _LEAST_REQUESTS):
+    for rows in grouped(among, start, group[among], least=2 * _LEAST_REQUESTS):
         finder.after_prefix(rows)
 
 
@@ -63,6 +66,7 @@ def _visits(lineage: Lineage, requests: Int64s) -> tuple[Int64s, Int64s]:
 class _Finder:
     lineage: Lineage
     breaks: Table
+    sender: Int64s
 
     def at_fork(self, requests: Int64s, branch: Int64s, fork_run: int) -> None:
         """`requests` open threads, reach the end of `fork_run`, and go on into `branch`."""
@@ -79,7 +83,9 @@ class _Finder:
                 variants, counts = np.unique(branch[others], return_counts=True)
                 if shift.remaining_share < 0.1 and counts.max() > weight * len(others) / 2:
                     others, weight = others[branch[others] == variants[counts.argmax()]], 1.0
-                self._enter(shift, requests[others], branch[others], fork_run, weight, UNDECIDED)
+                rows = requests[others]
+                onward, fork = self._past_lead_in(shift, rows, branch[others], fork_run)
+                self._enter(shift, rows, onward, fork, weight, UNDECIDED)
 
     def after_prefix(self, requests: Int64s) -> None:
         """These threads all begin after one prefix. Their turns may stop building on each other."""
@@ -96,6 +102,24 @@ class _Finder:
                 kind, fork_run = KINDS.index(BreakKind.SLIDING), lineage.seen_run[others[0]]
                 branch = lineage.trace.last_run[others].astype(np.int64)
                 self._enter(shift._replace(before=earlier), others, branch, fork_run, weight, kind)
+
+    def _past_lead_in(
+        self, shift: _Shift, rows: Int64s, branch: Int64s, fork_run: int
+    ) -> tuple[Int64s, int]:
+        """Fixed words often come with a value, such as "The time is". They are no new version."""
+        lineage, trace, lead_in = self.lineage, self.lineage.trace, int(branch[0])
+        had_tokens = np.median(lineage.seen_tokens[shift.before])
+        missing_tokens = had_tokens - lineage.end_tokens[lead_in]
+        is_short = missing_tokens > (had_tokens - lineage.end_tokens[fork_run]) / 2
+        cut_tokens = np.median(trace.input_tokens[shift.before]) - np.median(
+            trace.input_tokens[rows]
+        )
+        if np.ptp(branch) or not is_short or cut_tokens > missing_tokens / 4:
+            return branch, fork_run
+        onward = trace.last_run[rows].astype(np.int64)
+        while (is_deeper := trace.tree.parent[onward] > lead_in).any():
+            onward[is_deeper] = trace.tree.parent[onward[is_deeper]]
+        return onward, lead_in
 
     def _fall(self, requests: Int64s, places: Int64s, turns: Floats) -> _Shift | None:
         """`turns` are the requests that each of `places` stands for."""
@@ -127,6 +151,12 @@ class _Finder:
         self, shift: _Shift, rows: Int64s, branch: Int64s, fork_run: int, weight: float, kind: int
     ) -> None:
         lineage, breaks, inputs = self.lineage, self.breaks, self.lineage.trace.input_tokens
+        senders = np.unique(self.sender[rows])
+        if (
+            len(senders) < _LEAST_NEW_SENDERS
+            and not np.isin(senders, self.sender[shift.before]).any()
+        ):
+            return  # one sender has stopped as another began
         by_depth = shift.before[np.argsort(lineage.seen_tokens[shift.before], kind="stable")]
         typical = by_depth[len(by_depth) // 2]
         expected: Floats = np.minimum(lineage.seen_tokens[typical], inputs[rows]).astype(float)

@@ -22,6 +22,7 @@ def new_breaks(requests: int) -> Table:
         earlier=np.int64,  # the request that it could have shared more with
         fork_run=np.int64,  # the last that the two share
         variant=np.int64,  # what it has after that: a run, or a piece of text
+        varies_in_dialogue=np.int8,  # which is another fault than a value in the system prompt
         lost_tokens=np.int64,
         kind=np.int8,
         confidence=np.int8,

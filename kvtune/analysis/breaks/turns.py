@@ -28,7 +28,10 @@ def add_broken_turns(lineage: Lineage, breaks: Table, sender: Int64s) -> None:
     rows = np.flatnonzero(is_broken & (lost >= LEAST_LOST_IDS * id_tokens(trace)))
     _enter(lineage, breaks, rows, before[rows], lost[rows])
     into_last_exchange = lineage.end_tokens[breaks.fork_run[rows]] - seen[before[rows]]
-    at_end = rows[into_last_exchange >= 1 - lineage.continues[before[rows]]]
+    is_follow_up = lineage.continues
+    if trace.conversation is not None:
+        is_follow_up &= trace.conversation[lineage.threads.previous] == trace.conversation
+    at_end = rows[into_last_exchange >= 1 - is_follow_up[before[rows]]]
     breaks.kind[at_end] = KINDS.index(BreakKind.DROPPED_REASONING)
     # Now and then, a change to the last exchange is a user's edit. Turn after turn, it isn't.
     recurring = np.bincount(sender[at_end], np.isin(before[at_end], at_end))
