@@ -371,3 +371,26 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
     root = Path(__file__).parents[2]
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
     assert set(printed.split()) - {"numpy"} == {"kvtune"}
+
+
+def test_a_cache_that_is_reset_before_it_fills_keeps_its_memory_bounded(monkeypatch):
+    monkeypatch.setattr(forecaster, "REMEMBERED_REQUESTS", 50)
+    hbm = Hbm(100, math.inf)
+    for number in range(200):
+        hbm.serve([b"%d" % number], number, vllm_stand_in.BLOCK_TOKENS)
+        hbm.cached.clear()
+        for block in hbm.queue.get_all_free_blocks():
+            block.block_hash = None
+        hbm.queue.reset_cached_head()
+    assert len(hbm.evictor.tree) <= 50
+
+
+def test_a_branch_whose_end_vllm_demoted_still_goes_in_its_turn():
+    hbm = Hbm(5, math.inf)
+    for time_s, word in enumerate(["ab", "cd"]):
+        hbm.serve(hashes(word), time_s, 2 * vllm_stand_in.BLOCK_TOKENS)
+    hbm.queue.remove(demoted := hbm.cached[key_of(b"b")])
+    hbm.queue.insert_before_cached([demoted])
+    for block in hbm.queue.popleft_n(3):  # the empty one, "b" and "d"
+        hbm.cached.pop(block.block_hash, None)
+    assert hbm.queue.popleft_n(1)[0].block_hash == key_of(b"a")

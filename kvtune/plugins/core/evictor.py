@@ -114,11 +114,13 @@ class Evictor(Generic[Slot]):
             self._leaves.update(run)
 
     def clear(self) -> None:
-        """The cache has been emptied. The tree finds that out as it trims."""
+        """The cache has been emptied."""
         self.idle.clear()
         self.condemned.clear()
         for key in list(self._parked):
             self.note_gone(key)
+        while len(self._leaves):  # or a cache that is reset before it fills would never trim them
+            self._trim(self._leaves.cheapest(), 1)
 
     def take(self, count: int, spared: Run | None = None) -> list[tuple[bytes, Slot]]:
         """Give up `count` idle slots, or all. The branch that ends in `spared` goes last."""

@@ -29,7 +29,10 @@ class FreeQueue:
             if spare and len(blocks) < n:
                 blocks += [spare.popitem()[1] for _ in range(min(n - len(blocks), len(spare)))]
         if len(blocks) < n:
-            blocks += [block for _, block in self._evictor.take(n - len(blocks))]
+            taken = self._evictor.take(n - len(blocks))
+            for key in filter(None, (block.block_hash for block in blocks)):
+                self._evictor.note_gone(key)  # vLLM drops it only later, so it looked in use
+            blocks += [block for _, block in taken]
         for block in blocks:
             block.prev_free_block = None
         self.num_free_blocks -= len(blocks)

@@ -43,6 +43,7 @@ class ChunkPolicy:
         for held in (self._chunks, self._leased, self._strays):
             held.clear()
         self._evictor.clear()
+        self._context = self._branch = None
         self._evictor.note_all_started()  # vLLM won't report the ends of those that it knew
 
     def get(self, key: bytes) -> Chunk | None:
