@@ -23,7 +23,10 @@ def prefixes_in(tree: Tree, last_run: Int32s, blocks: Int64s) -> Prefixes:
     """The requests may be only some of those that the tree was built from."""
     first_user = first_visitors(tree.parent, last_run)
     run = deepest_seen_runs(tree, last_run, first_user)
-    seen = np.where(run == last_run, blocks, end_depths(tree)[run])
+    # Every child of a run starts where that ends.
+    child_depth = np.zeros(len(tree.parent) + 1, np.int64)
+    child_depth[tree.parent] = tree.depth
+    seen = np.where(run == last_run, blocks, child_depth[run])
     return Prefixes(seen, np.append(first_user, NO_REQUEST)[run])
 
 

@@ -189,7 +189,7 @@ def test_tenants_are_bounded_and_a_release_that_breaks_all_of_them_is_one_findin
     report = explained(replace(trace, tenant=trace.conversation, tenant_ids=()))
     assert len(report.tenants) == 21
     assert sum(each.input_tokens for each in report.tenants) == trace.input_tokens.sum()
-    assert (report.findings[0].kind, report.findings[0].tenant) == ("varying_value", None)
+    assert [(each.kind, each.tenant) for each in report.findings] == [("varying_value", None)]
 
 
 def test_mooncakes_conversations_have_no_fault(shared):

@@ -1,5 +1,6 @@
 """`explain`: gives each token its cause, and tries the cures of the largest."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -69,11 +70,13 @@ class _Cache(NamedTuple):
 def explain(trace: Trace, inquiry: Inquiry, sweeper: Sweeper) -> Explanation:
     require_ids(trace, "explain")
     lineage, fleet = Lineage.of(trace), inquiry.fleet
-    breakage = find_breakage(lineage)
-    if fleet and not inquiry.is_unlimited:
-        cache = _of_fleet(lineage, breakage, fleet, sweeper)
-    else:
-        cache = _unlimited(lineage, breakage, fleet.cost if fleet else None)
+    with ThreadPoolExecutor(1) as beside:  # the fleet's run leaves Python free meanwhile
+        found = beside.submit(find_breakage, lineage)
+        if fleet and not inquiry.is_unlimited:
+            cache = _of_fleet(lineage, found, fleet, sweeper)
+        else:
+            cache = _unlimited(lineage, found.result(), fleet.cost if fleet else None)
+    breakage = found.result()
     attribution = cache.attribution
     gpu_time_s = partial(_prefix_time_s, fleet.cost, gpus=fleet.cost.replica.tp) if fleet else None
     totals = zip(
@@ -126,7 +129,9 @@ def _unlimited(lineage: Lineage, breakage: Breakage, cost: CostModel | None) -> 
     return _Cache(attribution, tiers, [], remedies, None, settings, warnings)
 
 
-def _of_fleet(lineage: Lineage, breakage: Breakage, fleet: FleetSpec, sweeper: Sweeper) -> _Cache:
+def _of_fleet(
+    lineage: Lineage, breakage: Future[Breakage], fleet: FleetSpec, sweeper: Sweeper
+) -> _Cache:
     trace = lineage.trace
     deployment, _, notices, _ = fleet.deploy(trace)
     time_s: PrefixTime = partial(_prefix_time_s, deployment.cost)
@@ -134,7 +139,7 @@ def _of_fleet(lineage: Lineage, breakage: Breakage, fleet: FleetSpec, sweeper: S
     ((run, log),) = sweeper.map(partial(_logged_run, trace), [deployment])
     attribution = Attribution(run.requests.hit_tokens.astype(np.int64), time_s)
     evictions = add_misses(attribution, lineage.seen_tokens, run, log)
-    add_unseen(attribution, lineage, breakage)
+    add_unseen(attribution, lineage, breakage.result())
 
     def tried(cure: Cure, report: Report) -> ExplainedRemedy:
         cured = run_fleet(cure.trace, cure.deployment, report)
@@ -149,7 +154,7 @@ def _of_fleet(lineage: Lineage, breakage: Breakage, fleet: FleetSpec, sweeper: S
     largest = sorted(
         (c for c in CAUSES if shares[c] >= _LEAST_CURED_SHARE), key=lambda c: -shares[c]
     )
-    chosen = list(islice(cures(largest, trace, fleet, breakage, evictions), _MOST_CURES))
+    chosen = list(islice(cures(largest, trace, fleet, breakage.result(), evictions), _MOST_CURES))
     sweeper.on_planned(len(chosen))
     remedies = [each for each in sweeper.map(tried, chosen) if (each.saved_prefill_time_s or 0) > 0]
     tiers = list(map(TierHits, deployment.plan.names, run.tier_hit_tokens().tolist()))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtune.analysis.breaks.lineage import Lineage
 from kvtune.analysis.breaks.passages import Comparer
@@ -19,6 +20,7 @@ from kvtune.traces.tree import Int64s
 _LEAST_REQUESTS = 5
 _LEAST_LOST_SHARE = 0.02  # of what its sender has had computed since it began
 _MOST_ITEMS = 64  # among which prompts are reordered
+_MOST_SENDERS = 20
 _LEAST_EVIDENCE = 8
 _LEAST_RETURNING_SHARE = 0.25
 _VERSION = KINDS.index(BreakKind.NEW_VERSION)
@@ -65,8 +67,8 @@ def find_breakage(lineage: Lineage) -> Breakage:
         add_dropped_answers(lineage, breaks)
 
     faults, is_left = [], breaks.is_broken.copy()
-    for group in (sender, 0 * sender)[: 1 + sender.any()]:
-        for fault in _faults(lineage, breaks, group, np.flatnonzero(is_left)):
+    for group, is_eligible in _passes(breaks, sender):
+        for fault in _faults(lineage, breaks, group, np.flatnonzero(is_left & is_eligible)):
             faults.append(fault)
             is_left[fault.requests] = False
     faults.sort(key=lambda fault: (fault.kind is BreakKind.NEW_VERSION, -fault.lost_tokens))
@@ -82,10 +84,18 @@ def _senders(trace: Trace) -> Int64s:
     return np.unique(keys, return_inverse=True)[1]
 
 
+def _passes(breaks: Table, sender: Int64s) -> list[tuple[Int64s, NDArray[np.bool_]]]:
+    """Each sender apart, and then all together. Where very many break alike, it is their client."""
+    rows, is_own = np.flatnonzero(breaks.is_broken), breaks.is_broken.copy()
+    for alike in grouped(rows, breaks.fork_run[rows], least=_MOST_SENDERS):
+        is_own[alike] = len(np.unique(sender[alike])) <= _MOST_SENDERS
+    return [(sender, is_own), (0 * sender, breaks.is_broken)][: 1 + sender.any()]
+
+
 def _classify(lineage: Lineage, breaks: Table, sender: Int64s) -> None:
     """Tell the kinds apart by what follows each fork, over all who break there."""
-    for group in (sender, 0 * sender):
-        undecided = np.flatnonzero(breaks.is_broken & (breaks.kind == UNDECIDED))
+    for group, is_eligible in _passes(breaks, sender):
+        undecided = np.flatnonzero(is_eligible & (breaks.kind == UNDECIDED))
         for rows in grouped(undecided, group[undecided], least=_LEAST_REQUESTS):
             for alike in grouped(rows, breaks.fork_run[rows], least=_LEAST_REQUESTS):
                 if breaks.kind[alike[0]] != UNDECIDED:
