@@ -4,16 +4,18 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import event, sigutils
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
+from kvtune.native.disk_cache import keep_on_disk
 from kvtune.native.inline_only import InlineOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,10 +58,10 @@ def kernel_for(owner: type, function: Function) -> Function:
 def c_function_for(owner: type, function: Function, signature: str, **constants: object) -> Any:
     """Compile `function` for the class `owner`, with `constants` as globals, to a C function."""
     copy = _versioned(function, owner, constants)
-    try:
-        return numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
-    except RuntimeError:  # no folder can be written to
-        return numba.cfunc(signature, **_OPTIONS)(copy)
+    compiled = CFunc(copy, sigutils.normalize_signature(signature), {}, dict(_OPTIONS))
+    keep_on_disk(compiled, copy)
+    compiled.compile()
+    return compiled
 
 
 @contextmanager
@@ -79,8 +81,7 @@ def on_compile(callback: Callable[[], None]) -> Iterator[None]:
 
 def _lazily_compiled(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, **_INLINED)(function)
-    with suppress(RuntimeError):  # no folder can be written to
-        dispatcher.enable_caching()
+    keep_on_disk(dispatcher, function)
     return cast(Function, dispatcher)
 
 
