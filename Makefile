@@ -6,7 +6,7 @@ OLDEST_NUMBA := 0.65.0
 OLDEST := $(abspath $(VENV))/numba-$(OLDEST_NUMBA)
 ENGINES := $(abspath $(VENV))/engines
 
-.PHONY: demo test test-bounds test-engines test-oldest-numba lint
+.PHONY: demo test test-bounds test-engines test-floors test-oldest-numba lint
 
 demo: $(VENV)/.installed
 	$(BIN)/kvtune recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
@@ -33,6 +33,13 @@ test-oldest-numba: $(OLDEST)
 	$(BIN)/python -c 'import numba; assert numba.__version__ == "$(OLDEST_NUMBA)"' && \
 	$(BIN)/pytest -n auto --dist loadfile \
 		tests/native tests/policies/test_interface.py tests/sim/test_routing.py
+
+# The lowest versions that pyproject.toml allows install together. pip only warns of a yanked one.
+test-floors: | $(BIN)/pip
+	$(BIN)/pip install --quiet --dry-run --ignore-installed \
+		$$(sed -n 's/^    "\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml) 2> $(VENV)/floors.log \
+		|| { cat $(VENV)/floors.log; false; }
+	! grep yanked $(VENV)/floors.log
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
