@@ -1,6 +1,5 @@
 """Everything that goes to standard error: errors, warnings and progress."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,13 +20,7 @@ def _console() -> "Console":
 
     from kvtune.reports.page import MOST_COLUMNS
 
-    class Messages(Console):
-        def on_broken_pipe(self) -> None:
-            """Carry on unheard. rich would exit with 1, which here means that a gate failed."""
-            self.quiet = True
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-
-    console = Messages(stderr=True, highlight=False)
+    console = Console(stderr=True, highlight=False)
     console.width = min(console.width, MOST_COLUMNS)
     return console
 

@@ -1,64 +1,55 @@
-"""The `kvtune` command: its subcommands, and how failures become exit codes."""
+"""The entry point: how each way to end becomes an exit code. Only a failed gate gives 1."""
 
 import io
 import sys
-from typing import Annotated
+import traceback
 
-import typer
-
-from kvtune import __version__
-from kvtune.cli.console import tell
-from kvtune.cli.parameters import add_command
-from kvtune.cli.table import COMMANDS
+from kvtune.cli.signals import StopSignals
+from kvtune.cli.standard_error import make_standard_error_optional
 from kvtune.errors import KvtuneError, MissingResourceError
-from kvtune.files import standard_output
 
-app = typer.Typer(
-    name="kvtune",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
-)
-
-
-for _command in COMMANDS.values():
-    add_command(app, _command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        with standard_output() as stream:
-            print(f"kvtune {__version__}", file=stream)
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Size and tune the KV cache of an LLM server from its request trace.
-
-    \b
-    Example:
-      kvtune synth chat -o chat.jsonl
-      kvtune recommend chat.jsonl --model llama-3.1-8b --dram 64GiB
-    """
+_EXIT_BUG = 70  # EX_SOFTWARE
 
 
 def main(argv: list[str] | None = None) -> None:
+    with StopSignals(owns_process=argv is None) as signals:
+        try:
+            code = _run(argv, signals)
+        except BaseException as error:
+            if signals.exit_code or isinstance(error, KeyboardInterrupt):
+                sys.exit(signals.exit_code or 130)
+            traceback.print_exc()
+            print("error: this is a bug in kvtune. Please report it.", file=sys.stderr)
+            code = _EXIT_BUG
+        sys.exit(signals.exit_code or code)
+
+
+def _run(argv: list[str] | None, signals: StopSignals) -> int:
+    make_standard_error_optional()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        try:
-            app(argv, prog_name="kvtune")
-        except MemoryError:
-            raise MissingResourceError(
-                "out of memory. Use fewer --jobs, a shorter trace or a larger machine."
-            ) from None
-    except KvtuneError as error:
-        tell("error", str(error), "bold red")
-        sys.exit(error.exit_code)
+        from kvtune.cli.app import run_app  # only now, because imports are interrupted and fail too
+
+        return run_app(argv)
+    except (KvtuneError, MemoryError, ImportError, OSError) as error:
+        if signals.exit_code:  # a library has turned the interrupt into an error of its own
+            raise
+        from kvtune.cli.console import tell
+
+        failure = error if isinstance(error, KvtuneError) else _lack_behind(error)
+        tell("error", str(failure), "bold red")
+        return failure.exit_code
+
+
+def _lack_behind(error: Exception) -> MissingResourceError:
+    if isinstance(error, MemoryError):
+        return MissingResourceError(
+            "out of memory. Use fewer --jobs, a shorter trace or a larger machine."
+        )
+    cause = str(error).rstrip(".")
+    if isinstance(error, ImportError):
+        return MissingResourceError(f"a library can't be loaded: {cause}. Install kvtune again.")
+    return MissingResourceError(
+        f"the system refused: {cause}. Check its free space, permissions and limits."
+    )

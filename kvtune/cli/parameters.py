@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 from kvtune.cli.run import run
 from kvtune.cli.table import Command
 from kvtune.commands.options import MORE_OPTIONS, Option
+from kvtune.files import standard_output
 
 _SHORT_FLAGS = {"--output": ["-o"]}
 
@@ -57,7 +58,23 @@ def _default_in_words(option: Option) -> str:
     return "" if default is None or default is False or default == () else f" [default: {default}]"
 
 
-class _SectionedCommand(TyperCommand):
+class HelpOnStandardOutput:
+    """Print `--help` like any other output, which a closed pipe doesn't turn into a failure."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        if option := super().get_help_option(ctx):  # type: ignore[misc]
+            option.callback = _print_help
+        return option
+
+
+def _print_help(ctx: Any, _: object, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        with standard_output() as stream:
+            print(ctx.get_help(), file=stream)
+        ctx.exit()
+
+
+class _SectionedCommand(HelpOnStandardOutput, TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         rows: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):

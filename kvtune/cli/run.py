@@ -16,6 +16,10 @@ from kvtune.files import standard_output
 from kvtune.records.validation import Validation, Verdict
 
 
+class GateFailedError(Exception):
+    """The report is written, and its answer is no."""
+
+
 def run(command: Command, typed: dict[str, Any]) -> None:
     configured = read_config(typed["config"], command.name) if "config" in typed else {}
     try:
@@ -49,4 +53,4 @@ def _run(command: Command, values: dict[str, Any]) -> None:
         raise typer.Exit(130)
     refuted = isinstance(result, Validation) and result.verdict is Verdict.REFUTED
     if refuted or not all(gate.passed for gate in getattr(result, "gates", ())):
-        raise typer.Exit(1)
+        raise GateFailedError

@@ -1,15 +1,21 @@
 """Compile policies in a second process, because numba compiles on one thread at a time."""
 
+import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from subprocess import DEVNULL, PIPE
 
 from kvtune.cache.plan import TierSpec
+from kvtune.native.disk_cache import WRITING
 from kvtune.native.jit import on_compile
 from kvtune.policies.spec import PolicySpec
 from kvtune.sim.replay import compile_replay
+
+_GRACE_S = 0.5  # a process that takes longer to leave is still importing, and has written nothing
 
 
 @contextmanager
@@ -22,15 +28,35 @@ def compiling_ahead(policies: Sequence[str]) -> Iterator[None]:
 
         @cache
         def start_once() -> None:
-            command, quiet = [sys.executable, "-P", "-m", __name__, *policies], subprocess.DEVNULL
+            command = [sys.executable, "-P", "-m", __name__, *policies]
             with suppress(OSError):
-                child = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
-                cleanup.callback(cleanup.enter_context(child).kill)
+                # In a session of its own, no Ctrl-C stops it in the middle of a file.
+                child = subprocess.Popen(
+                    command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+                )
+                cleanup.callback(_dismiss, child)
 
         with on_compile(start_once):
             yield
 
 
+def _dismiss(child: subprocess.Popen[bytes]) -> None:
+    with child:
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                child.communicate(timeout=_GRACE_S)  # closes its standard input
+        finally:
+            child.kill()
+
+
+def _leave_when_dismissed() -> None:
+    """Standard input also ends if the parent is killed."""
+    os.read(sys.stdin.fileno(), 1)
+    with WRITING:
+        os._exit(0)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_leave_when_dismissed, daemon=True).start()
     for policy in sys.argv[1:]:
         compile_replay((TierSpec(PolicySpec.parse(policy), 1),))

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from kvtune.cli.main import COMMANDS
+from kvtune.cli.table import COMMANDS
 
 SAMPLES = Path(__file__).parents[2] / "sample_traces"
 TIGHT = "--model llama-3.1-8b --hbm 16GiB --dram 64GiB"
@@ -135,7 +135,7 @@ def test_every_help_has_an_example(kvtune, command):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, kvtune.cli.main; print(*{name.split('.')[0] for name in sys.modules})"
+    script = "import sys, kvtune.cli.app; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "typer" in loaded
     assert not {"numpy", "numba", "polars", "pyarrow", "torch"} & set(loaded)

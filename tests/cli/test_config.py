@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kvtune.cli.main import COMMANDS
+from kvtune.cli.table import COMMANDS
 
 MODEL_CONFIG = """{"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 64,
 "num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 128, "vocab_size": 100}"""

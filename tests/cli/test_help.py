@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kvtune.cli.main import COMMANDS
+from kvtune.cli.table import COMMANDS
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

@@ -1,7 +1,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from kvtune.cli.main import COMMANDS
+from kvtune.cli.table import COMMANDS
 from kvtune.commands.schema import DOCUMENTS
 from tests.support.tiny_model import save_tiny_model
 
