@@ -158,7 +158,8 @@ def test_a_signal_ends_the_run_quietly_and_leaves_nothing(moment, number, letter
         capture_output=True,
         text=True,
     )
-    said = [line for line in done.stderr.splitlines() if not line.startswith("note: compiling")]
+    lines = filter(None, done.stderr.splitlines())  # rich 14 ends a hidden bar with an empty one
+    said = [line for line in lines if not line.startswith("note: compiling")]
     assert (done.returncode, done.stdout, said) == (128 + number, "", [])
     left = [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".nbi"]
     assert left == [trace]
