@@ -6,7 +6,9 @@ from kvtune.records.listings import WrittenTrace
 from kvtune.traces.synth import WORKLOADS
 
 
-class SynthOptions(Options):
+class SynthOptions(Options, section="The workload"):
+    LEADING = "workload output requests seed block_size"
+
     workload: str = option(
         "WORKLOAD", f"One of {', '.join(WORKLOADS)}.", flag="WORKLOAD", required=True
     )
@@ -25,7 +27,9 @@ class SynthOptions(Options):
     )
     requests_per_s: float | None = option("N", "In the long run.", at_least=0.001, at_most=10**6)
     one_off_share: float | None = share("Requests whose prompt never returns.")
-    plant: BreakKind | None = option("", "Break one tenant's prefixes from the middle on.")
+    plant: BreakKind | None = option(
+        "KIND", f"Break one tenant's prefixes from the middle on: {', '.join(BreakKind)}."
+    )
 
 
 def synth(options: SynthOptions) -> WrittenTrace:

@@ -8,6 +8,7 @@ from tests.support.tiny_model import save_tiny_model
 PLAN = "chat.jsonl --model llama-3.1-8b --hbm 100blocks --dram 200blocks"
 RUNS = {
     "analyze": ["chat.jsonl", "chat.jsonl --model llama-3.1-8b"],
+    "explain": ["chat.jsonl --max-changed-prefix 0.5", f"{PLAN} --replicas 2 --router random"],
     "replay": ["chat.jsonl --policy lru,belady --capacity 50blocks"],
     "recommend": [PLAN, f"{PLAN} --ssd 900blocks --running dram=vllm-offload-arc --max-regret 0"],
     "validate": ["chat.jsonl --plan plan.json --device cpu --requests 20"],
