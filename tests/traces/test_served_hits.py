@@ -43,3 +43,9 @@ def test_a_load_that_no_server_saw_has_none(trace):
 def test_usage_gives_them(load, usage, expected):
     row = {"timestamp": 0, "prompt": list(range(40)), "usage": {"completion_tokens": 1, **usage}}
     np.testing.assert_equal(load([row]).served_hit_tokens, expected)
+
+
+def test_text_that_is_counted_anew_keeps_the_share_that_was_served(load):
+    usage = {"prompt_tokens": 200, "prompt_tokens_details": {"cached_tokens": 50}}
+    trace = load([{"timestamp": 0, "prompt": "word" * 100, "usage": usage}])
+    assert (trace.input_tokens.tolist(), trace.served_hit_tokens.tolist()) == ([100], [25])

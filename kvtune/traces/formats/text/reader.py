@@ -148,9 +148,11 @@ class TextReader(Reader):
 
     def _request(self, call: Call) -> Request:
         tokens, outcome = call.prompt, call.outcome
+        served_tokens = outcome.served_hit_tokens
         if isinstance(tokens, Chat | str):
             damage.refuse_if_redacted(tokens, outcome.reply)
             tokens = self._tokenizer.encode(tokens, call.arrival_ns or 0)
+            served_tokens = outcome.served_tokens_of(len(tokens))
         output_tokens = outcome.output_tokens
         if output_tokens is None:
             output_tokens = self._tokenizer.count(outcome.reply) if outcome.reply else 0
@@ -169,7 +171,7 @@ class TextReader(Reader):
             stop_reason=outcome.stop_reason,
             tenant=call.tenant,
             salt=call.cache_salt,
-            served_hit_tokens=outcome.served_tokens_of(len(tokens)),
+            served_hit_tokens=served_tokens,
             passages=passages_of(call.prompt) if self.builder.content else (),
         )
 
