@@ -43,10 +43,11 @@ class ShapingOptions(Options, section="Shaping the trace"):
     def shaper(self) -> Step:
         """Check the options together now, ahead of a long read, and return what applies them."""
         from kvtune.traces.shaping import at_rate, reblock, with_output
+        from kvtune.traces.shaping.output import with_logged_output
 
         steps = [*self._filtering(), *self._sampling(), *self._adding_users()]
         if self.count_generated:  # ahead of merging blocks, which hides where turns part
-            steps.append(partial(with_output, reused=True))
+            steps = [with_logged_output, *steps, partial(with_output, reused=True)]
         if self.reblock is not None:
             steps.append(partial(reblock, block_tokens=self.reblock))
         if self.rate is not None:

@@ -72,6 +72,8 @@ class Trace:
     origin: Origin = field(default_factory=Origin)
     keeps_output: bool = False  # a block that holds output is always new, so it is never a hit
     content: Content | None = None  # only where `explain` has asked for it; never stored
+    # The tree and last runs through logged output ids. Only as read, before shaping; never stored.
+    paths_with_output: tuple[Tree, Int32s] | None = None
     tenant_ids: tuple[str, ...] = ()  # by number, as in the raw files; never stored
 
     def __len__(self) -> int:

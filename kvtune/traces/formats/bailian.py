@@ -7,6 +7,7 @@ from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader
 from kvtune.traces.formats.base.parent_links import ParentLinks
 from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.io.block_ids import ID_BYTES, check_id_count, ids_fit
 from kvtune.traces.io.fields import BadRecordError, Fields
 from kvtune.traces.io.times import NS_PER_S
@@ -56,6 +57,7 @@ class BailianReader(IdReader):
             block_tokens=block_tokens,
             packed_ids=packed_ids,
             model=fields.label("model"),
+            salt=salt_of(fields),
             tenant=fields.label("user_id"),
             request_type=fields.label("type"),
         )

@@ -6,6 +6,7 @@ from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader, nested
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.io.block_ids import check_id_count
 from kvtune.traces.io.fields import Fields, show
 from kvtune.traces.io.times import NS_PER_S, elapsed_ns
@@ -64,6 +65,14 @@ class DynamoReader(IdReader):
         self._add_waiting(self.options.block_tokens or self.default_block_tokens)
         return super().finish()
 
+    def describe(self) -> None:
+        super().describe()
+        self.warn(
+            "requests_untraced",
+            "Dynamo doesn't trace multimodal requests or those with n above 1. If you serve any, "
+            "the load is understated and hit ratios leave them out.",
+        )
+
     def _request(self, call: Fields, context: Fields) -> Request:
         replay = nested(call, "replay")
         block_tokens = self.block_tokens_of(replay, "trace_block_size")
@@ -87,6 +96,7 @@ class DynamoReader(IdReader):
             model=call.label("model"),
             conversation=(self.scope, agent) if any(agent) else None,
             duration_s=duration_s,
+            salt=salt_of(call),
             served_hit_tokens=call.count("cached_tokens") if "cached_tokens" in call else None,
             arrival_ns=self.clock.read_ns(call, "request_received_ms"),  # last: it settles the unit
         )

@@ -9,6 +9,7 @@ from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader, nested
 from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.base.subagents import check_subagent_depth, fault_in_request
 from kvtune.traces.io.fields import BadRecordError, Fields
 from kvtune.traces.io.times import NS_PER_S
@@ -104,6 +105,7 @@ class FreeInferenceReader(IdReader):
             block_tokens=block_tokens,
             packed_ids=None if ids is None else self.packer.pack(ids),
             model=entry.label("model"),
+            salt=salt_of(entry),
             conversation=conversation,
             duration_s=math.nan if end_ns is None else (end_ns - start_ns) / NS_PER_S,
         )

@@ -1,6 +1,7 @@
 """LiteLLM logs: the standard logging payload, spend-log exports and custom callbacks."""
 
-from kvtune.traces.formats.text.bodies import cache_salt_of, chat_of, outcome_of, prompts_of
+from kvtune.traces.formats.base.salts import salt_of
+from kvtune.traces.formats.text.bodies import chat_of, outcome_of, prompts_of
 from kvtune.traces.formats.text.calls import Call, Prompt, with_more_prompts
 from kvtune.traces.formats.text.reader import TextReader
 from kvtune.traces.formats.text.values import first_key, first_label, section, unpacked
@@ -47,13 +48,13 @@ class LiteLlmReader(TextReader):
             arrival_ns,
             duration_s=self.duration_s(fields, first_key(fields, "end_time"), arrival_ns),
             model=fields.label("model") or body.label("model"),
-            cache_salt=cache_salt_of(body),
+            salt=salt_of(body, fields),
             conversation=first_label(fields, "session_id") or first_label(metadata, "session_id"),
             tenant=first_label(fields, "end_user", "user")
             or first_label(body, "user")
             or first_label(metadata, "user_api_key_user_id", "user_api_key_hash"),
         )
-        self.add_calls(with_more_prompts(call, others))
+        self.add_calls(with_more_prompts(call, others, body, fields))
         if time_key == "timestamp":
             self.warn(
                 "times_may_be_completions",
@@ -73,6 +74,12 @@ def _prompts(fields: Fields, body: Fields) -> list[Prompt]:
             "the call has no messages, so its reuse is unknown",
             "Record the log again with message logging on",
         )
+    first = messages[0] if isinstance(messages, list) and messages[1:] else None
+    is_anthropic = "anthropic_messages" in (fields.label("call_type") or "")
+    if is_anthropic and isinstance(first, dict) and first.get("role") == "system":
+        # LiteLLM logs the request's `system` as its first message.
+        beside = {name: body.get(name) for name in body.names()} | {"system": first.get("content")}
+        return [chat_of(messages[1:], Fields(beside, "the request"))]
     return [chat_of(messages, body)]
 
 

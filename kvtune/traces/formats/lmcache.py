@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.io.block_ids import ID_BYTES, check_id_count
 from kvtune.traces.io.fields import Fields
 from kvtune.traces.io.times import NS_PER_S
@@ -39,10 +40,13 @@ class LmcacheReader(IdReader):
         check_id_count(len(hashes), input_tokens, block_tokens, "chunk_size" in fields)
         packed_ids = self.packer.pack(hashes)[: input_tokens // block_tokens * ID_BYTES]
         model, request_id = fields.label("model_name"), fields.label("request_id")
+        salt = salt_of(fields)
         time_ns = self.clock.read_ns(fields, "timestamp")
         self.note_order(time_ns)
         if request_id is None or not self._is_repeat(model, request_id, time_ns, packed_ids):
-            self.builder.add(Request(time_ns, input_tokens, 0, block_tokens, packed_ids, model))
+            self.builder.add(
+                Request(time_ns, input_tokens, 0, block_tokens, packed_ids, model, salt=salt)
+            )
 
     def describe(self) -> None:
         super().describe()
@@ -50,6 +54,11 @@ class LmcacheReader(IdReader):
             "missing_output_lengths",
             "A lookup log has no output lengths, so every request was given 0. Decoding time and "
             "the memory that it takes are left out.",
+        )
+        self.warn(
+            "salts_unlogged",
+            "LMCache doesn't log cache_salt. If your requests have salts, they seem to share "
+            "chunks that the server keeps apart, and reuse is overstated.",
         )
         self.warn(
             "short_prompts_unlogged",

@@ -9,6 +9,7 @@ from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader
 from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.base.script_times import ScriptTimes
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.io.block_ids import check_id_count, ids_fit
@@ -30,7 +31,9 @@ _ALIASES = {
     "timestamp": "created_time",
     "delay": "delay_ms",
 }
-_OTHER_FORMATS = {"chat_id": "bailian", "messages": "openai", "text_input": "openai"}
+_OTHER_FORMATS = {"chat_id": "bailian"} | dict.fromkeys(
+    ("messages", "text_input", "payload", "input_ids", "prompt_token_ids"), "openai"
+)
 _IDS_LIKE_KEY = re.compile(r"hashes|(?:block|chunk|hash)_ids")
 _GMI_BLOCK_TOKENS = 32
 _DOUBTFUL_REQUESTS_PER_S = 100
@@ -90,7 +93,7 @@ class MooncakeReader(IdReader):
             tenant=fields.label("tenant") or fields.label("tenant_id"),
             # Held rows reach the builder after their file is closed, so they name its scope.
             namespace=self.scope,
-            salt=fields.label("cache_salt"),
+            salt=salt_of(fields),
             arrival_ns=self._arrival_ns(fields, time_key, conversation),  # last: it keeps state
         )
         self._times.note(request)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from kvtune.errors import InputError
 from kvtune.records.choices import SessionRows
-from kvtune.traces.formats.text.bodies import cache_salt_of, outcome_of, prompts_of
+from kvtune.traces.formats.base.salts import salt_of
+from kvtune.traces.formats.text.bodies import PROMPT_IDS, outcome_of, prompts_of
 from kvtune.traces.formats.text.calls import Call, Chat, Message, Prompt, with_more_prompts
 from kvtune.traces.formats.text.conversations import add_conversation
 from kvtune.traces.formats.text.reader import TextReader
@@ -14,7 +15,7 @@ from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
 from kvtune.traces.io.times import TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.options import ReadOptions
 
-_PROMPTS = ("messages", "prompt", "prompt_token_ids")
+_PROMPTS = ("messages", "prompt", *PROMPT_IDS)
 _TIMES = (
     *("timestamp", "arrival_time", "created_at", "created", "created_time", "time", "ts"),
     *("arrived_at", "started_at", "datetime", "@timestamp"),
@@ -76,7 +77,7 @@ class OpenAiReader(TextReader):
             outcome_of(fields, response),
             delay_ns=None if delay_key is None else elapsed_ns(fields, delay_key, "ms"),
             model=body.label("model") or first_label(fields, "model", "model_name"),
-            cache_salt=cache_salt_of(body) or section(fields, "extra").label("cache_salt"),
+            salt=salt_of(body, fields),
             conversation=conversation,
             tenant=first_label(body, "user", "safety_identifier")
             or first_label(fields, "user", "user_id"),
@@ -87,7 +88,7 @@ class OpenAiReader(TextReader):
             self._check_timing(is_timed=time_key is not None)
         if time_key:
             call = replace(call, arrival_ns=self.clock.read_ns(fields, time_key))
-        self.add_calls(with_more_prompts(call, others))
+        self.add_calls(with_more_prompts(call, others, body, fields))
         if not follows:
             self._is_timed = time_key is not None
         if not (time_key or follows) and _may_hold_time(fields, response):
@@ -153,7 +154,7 @@ class OpenAiReader(TextReader):
 
 
 def _body(fields: Fields) -> Fields:
-    body = section(fields, "body", "request", "params")
+    body = section(fields, "body", "request", "params", "payload")
     is_request = first_key(body, *_PROMPTS, "input")
     return body if body is not NO_FIELDS and is_request else fields
 

@@ -3,6 +3,7 @@
 import hashlib
 from typing import Any
 
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.text.bodies import chat_of, stop_reason
 from kvtune.traces.formats.text.calls import Call, Chat, Outcome
 from kvtune.traces.formats.text.messages import Transcript, generated_text
@@ -22,8 +23,16 @@ from kvtune.traces.options import ReadOptions
 
 _STARTS = ("start_time_unix_nano", "start_time")
 _ENDS = ("end_time_unix_nano", "end_time")
-_OPERATIONS = ("chat", "text_completion", "completion", "generate_content")
+_OPERATIONS = (
+    *("chat", "text_completion", "completion", "generate_content", "generate_content_stream"),
+    *("responses", "anthropic_messages"),
+)
 _OTHER_OPERATIONS = ("tool", "agent", "workflow", "embedding", "rerank", "retriev")
+_REQUEST = "gen_ai.request."
+_BLANK_INSTRUCTIONS = (
+    "Spans have system instructions without text, as LiteLLM writes Anthropic's system blocks, so "
+    "their prompts are too short (use LiteLLM's callback log)"
+)
 _FAILED = ("2", "error", "status_code_error")
 
 
@@ -56,7 +65,7 @@ class OtelReader(TextReader):
     def _add_span(self, span: Fields) -> None:
         attributes = attributes_of(span)
         operation = first_label(attributes, "gen_ai.operation.name", "llm.request.type")
-        if operation is not None and operation.lower() not in _OPERATIONS:
+        if operation is not None and not _generates_text(operation.lower()):
             is_known = any(word in operation.lower() for word in _OTHER_OPERATIONS)
             self.leave_out("other_spans" if is_known else "unknown_operations")
             return
@@ -85,16 +94,33 @@ class OtelReader(TextReader):
             arrival_ns,
             duration_s=self.duration_s(span, first_key(span, *_ENDS), arrival_ns),
             model=first_label(attributes, "gen_ai.request.model", "gen_ai.response.model"),
-            cache_salt=attributes.label("gen_ai.request.cache_salt"),
+            salt=salt_of(_request_of(attributes), attributes),
             conversation=first_label(attributes, "gen_ai.conversation.id", "session.id"),
             tenant=first_label(attributes, "user.id", "enduser.id", "user.hash"),
         )
         own_marks, marks_of_twins = _marks(span, attributes, chat, arrival_ns)
         if self._seen.isdisjoint(marks_of_twins):
             self.add_calls([call])
+            if "gen_ai.system_instructions" in attributes and _has_blank_system(chat):
+                self.tally("blank_instructions", _BLANK_INSTRUCTIONS)
         else:
             self.leave_out("duplicate_spans")
         self._seen |= own_marks
+
+
+def _generates_text(operation: str) -> bool:
+    """LiteLLM writes the name of the function that was called, with `a` for its async twin."""
+    return operation in _OPERATIONS or operation.removeprefix("a") in _OPERATIONS
+
+
+def _request_of(attributes: Fields) -> Fields:
+    """The request's own keys, such as `cache_salt` and `reasoning_effort`."""
+    names = [name for name in attributes.names() if name.startswith(_REQUEST)]
+    return Fields({name.removeprefix(_REQUEST): attributes.get(name) for name in names}, "the span")
+
+
+def _has_blank_system(chat: Chat) -> bool:
+    return chat.messages[0]["role"] == "system" and not chat.messages[0]["content"]
 
 
 def _is_span(fields: Fields) -> bool:
@@ -151,7 +177,11 @@ def _chat(messages: Any, attributes: Fields) -> Chat:
         {key: parsed_if_json(value) for key, value in function.items()}
         for function in indexed(_values(attributes), "llm.request.functions")
     ]
-    beside = {"system": unpacked(attributes, "gen_ai.system_instructions"), "tools": tools}
+    system = unpacked(attributes, "gen_ai.system_instructions")
+    if isinstance(system, list) and all(isinstance(m, dict) and "parts" in m for m in system):
+        # LiteLLM writes them as messages.
+        system = [part for m in system for part in Fields(m, "an instruction").array("parts")]
+    beside = _values(_request_of(attributes)) | {"system": system or None, "tools": tools}
     return chat_of(messages, Fields(beside, "the span"))
 
 

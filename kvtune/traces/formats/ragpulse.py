@@ -7,6 +7,7 @@ from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader, nested
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.io.block_ids import ID_BYTES
 from kvtune.traces.io.fields import BadRecordError, Fields, show
 from kvtune.traces.options import ReadOptions
@@ -59,6 +60,7 @@ class RagPulseReader(IdReader):
             block_tokens=self.options.block_tokens or self.default_block_tokens,
             packed_ids=self.packer.pack(segments),
             conversation=fields.label("session_id"),
+            salt=salt_of(fields),
             arrival_ns=self.clock.read_ns(fields, "timestamp"),  # last: it settles the unit
         )
         self._rows.append(_Row(self._source_name, self._line, request))

@@ -1,12 +1,12 @@
 """SGLang's request log, in its own folder or among the other lines of the server's output."""
 
-import json
 import re
 from collections import Counter
 
 from kvtune.errors import InputError
-from kvtune.traces.formats.text.bodies import stop_reason, token_ids
-from kvtune.traces.formats.text.calls import Call, Outcome, Prompt
+from kvtune.traces.formats.base.salts import salt_of
+from kvtune.traces.formats.text.bodies import output_ids_of, stop_reason, token_ids
+from kvtune.traces.formats.text.calls import Call, Outcome, Prompt, Tokens
 from kvtune.traces.formats.text.reader import TextReader
 from kvtune.traces.formats.text.values import first_count, first_key, section
 from kvtune.traces.io.fields import BadRecordError, Fields
@@ -25,7 +25,6 @@ _OTHER_LINE = re.compile(
 )
 _RECORD = re.compile(_EVENT + rb'|:\d\d\] \{"timestamp"')  # even if it is cut short
 _HEALTH_CHECK = "HEALTH_CHECK"
-_NAMESPACE = ("cache_salt", "extra_key", "lora_path")
 # Level 2 keeps this many ids or characters at each end, and puts the mark between them.
 _KEPT_LENGTH, _CUT_MARK = 1024, "..."
 
@@ -89,14 +88,15 @@ class SglangReader(TextReader):
             output_tokens=meta.count("completion_tokens"),
             stop_reason=stop_reason(reason),
             served_hit_tokens=first_count(meta, "cached_tokens"),
+            output_ids=_output_ids(answer),
         )
-        latency_ns, keys = elapsed_ns(meta, "e2e_latency"), list(map(request.label, _NAMESPACE))
+        latency_ns = elapsed_ns(meta, "e2e_latency")
         call = Call(
             _prompt(request),
             outcome,
             self.clock.read_ns(fields, "timestamp") - latency_ns,
             duration_s=latency_ns / NS_PER_S,
-            cache_salt=json.dumps(keys) if any(keys) else None,
+            salt=salt_of(request),
             conversation=request.label("session_id") or request.label("conversation_id"),
         )
         self.add_calls([call])
@@ -107,6 +107,11 @@ class SglangReader(TextReader):
                 "and their reuse may be too high",
             )
         return None
+
+
+def _output_ids(answer: Fields) -> Tokens | None:
+    ids = answer.get("output_ids")
+    return None if isinstance(ids, list) and _CUT_MARK in ids else output_ids_of(answer)
 
 
 def _prompt(request: Fields) -> Prompt:

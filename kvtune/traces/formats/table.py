@@ -9,6 +9,7 @@ from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.formats.tables.columns import (
     REQUIRED,
@@ -107,7 +108,7 @@ class TableReader(IdReader):
             conversation=None if conversation is None else (self.scope, conversation),
             # Held rows reach the builder after their file is closed, so they name its scope.
             namespace=self.scope,
-            salt=fields.label("cache_salt"),
+            salt=salt_of(fields),
             duration_s=self._duration_s(fields),
             tenant=fields.label("tenant"),
             request_type=fields.label("type"),

@@ -9,6 +9,7 @@ from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.reader import Reader
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.base.subagents import check_subagent_depth, fault_in_request
 from kvtune.traces.io.block_ids import IdPacker, check_id_count
 from kvtune.traces.io.fields import BadRecordError, Fields
@@ -139,6 +140,7 @@ def _request(entry: Fields, packer: IdPacker, block_tokens: int, size_in_file: b
         block_tokens=block_tokens,
         packed_ids=packer.pack(ids),
         model=entry.label("model"),
+        salt=salt_of(entry),
         stop_reason=entry.label("stop"),
         duration_s=elapsed_ns(entry, "api_time") / NS_PER_S if "api_time" in entry else math.nan,
     )

@@ -73,6 +73,7 @@ def interleaved(
         duration_s=np.concatenate(column("duration_s", math.nan), dtype=np.float64),
         served_hit_tokens=None,  # no server saw this load
         content=None,
+        paths_with_output=None,
         conversation=_kept_apart(column("conversation")),
         tenant=np.concatenate(tenants) if shares_tenants else _kept_apart(tenants),
         tenant_ids=first.tenant_ids if shares_tenants else tenant_ids,

@@ -1,7 +1,7 @@
 """Generated tokens: they take room, and the next turn may find them cached.
 
-A trace has no ids for them. So a request's output takes the blocks that its next turn has in that
-place, if that turn shows it was fed back, and else blocks that nobody else has.
+Most traces have no ids for them. Then a request's output takes the blocks that its next turn has in
+that place, if that turn shows it was fed back, and else blocks that nobody else has.
 """
 
 from dataclasses import replace
@@ -22,6 +22,21 @@ from kvtune.traces.trace import UNKNOWN, Trace, kept_tokens
 from kvtune.traces.tree import NO_RUN, Chains, Int64s, build_tree, first_visitors
 
 _STEP = "generated_tokens"
+
+
+def with_logged_output(trace: Trace) -> Trace:
+    """Extend each request by its logged output ids, if a trace that was just read has them."""
+    if trace.paths_with_output is None:
+        return trace
+    tree, last_run = trace.paths_with_output
+    extended = replace(
+        trace, tree=tree, last_run=last_run, keeps_output=True, paths_with_output=None
+    )
+    message = (
+        "Generated tokens take room in every tier, and their logged ids show which come back. "
+        "vLLM's and LMCache's offload tiers by default store only prompts."
+    )
+    return with_warning(with_step(extended, {_STEP: "reused"}), "generated_counted", message)
 
 
 def with_output(trace: Trace, reused: bool) -> Trace:

@@ -12,7 +12,7 @@ def test_bare_and_wrapped_events_arrive_when_they_were_received(load):
     trace = load([TOOL, event("a", [1, 2], 5, total_time_ms=250.0), wrapped, {"event": TOOL}])
     assert (trace.arrival_s.tolist(), trace.duration_s.tolist()) == ([0, 3], [9, 0.25])
     assert prompts(trace) == [[0], [0, 1]]
-    assert list(warnings(trace)) == ["other_events"]
+    assert list(warnings(trace)) == ["other_events", "requests_untraced"]
     assert "2 in all" in warnings(trace)["other_events"]
 
 
@@ -39,7 +39,7 @@ def test_requests_without_hashes_take_the_block_size_of_the_others(load):
 
 def test_an_event_recorded_twice_counts_once(load):
     trace = load([event("a", [1]), event("a", [1]), event("a", [1], 9)])
-    assert (len(trace), list(warnings(trace))) == (2, ["repeated_events"])
+    assert (len(trace), list(warnings(trace))) == (2, ["repeated_events", "requests_untraced"])
 
 
 @pytest.mark.parametrize(

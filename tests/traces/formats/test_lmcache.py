@@ -10,7 +10,11 @@ def test_a_log_says_what_it_lacks_and_keeps_models_apart(load):
     assert prompts(trace) == [[0, 1], [0], [2]]
     assert trace.input_tokens.tolist() == [521, 265, 265]
     assert not trace.output_tokens.any()
-    assert list(warnings(trace)) == ["missing_output_lengths", "short_prompts_unlogged"]
+    assert list(warnings(trace)) == [
+        "missing_output_lengths",
+        "salts_unlogged",
+        "short_prompts_unlogged",
+    ]
 
 
 def test_only_the_first_lookup_of_a_request_counts(load):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kvtune.errors import InputError, unknown_name
+from kvtune.traces.formats.base.salts import SPELLINGS
 from kvtune.traces.formats.tables.notation import DATE_ORDERS, DECIMAL_MARKS
 from kvtune.traces.formats.tables.table import Table
 from kvtune.traces.io.fields import show
@@ -26,7 +27,7 @@ _USUAL_NAMES = {
     "type": "type request_type log_type",
     "duration": "duration latency elapsed elapsed_time",
     "block_size": "block_size",
-    "cache_salt": "cache_salt",
+    **{field: " ".join(names) for field, names in SPELLINGS.items()},
     "synthetic": "synthetic",
 }
 _FIELDS = [field for field in _USUAL_NAMES if field not in ("block_size", "synthetic")]

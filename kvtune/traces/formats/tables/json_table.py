@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from kvtune.errors import InputError
+from kvtune.traces.formats.base.salts import SPELLINGS
 from kvtune.traces.formats.tables.columns import plain, unknown_column, usual_field
 from kvtune.traces.formats.tables.table import Row, Table
 from kvtune.traces.io.fields import BadRecordError, Fields, show
 from kvtune.traces.io.sources import Source
 
 _SAMPLED_RECORDS = 100
-_NEVER_IGNORED = ("block_ids", "model", "conversation", "tenant", "cache_salt")
+_NEVER_IGNORED = ("block_ids", "model", "conversation", "tenant", *SPELLINGS)
 
 
 class JsonTable(Table):

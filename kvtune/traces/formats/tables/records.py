@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 
 from kvtune.errors import InputError
+from kvtune.traces.formats.base.salts import SPELLINGS
 from kvtune.traces.formats.tables.columns import Column
 from kvtune.traces.formats.tables.notation import Notation
 from kvtune.traces.formats.tables.table import Cells, Row, Table
@@ -18,7 +19,7 @@ _IS_COUNT = {
     "output_tokens": True,
     "block_size": True,
 }
-_OPTIONAL = ("model", "conversation", "tenant", "type", "duration", "cache_salt")
+_OPTIONAL = ("model", "conversation", "tenant", "type", "duration", *SPELLINGS)
 _NULL_WORDS = {"null", "none", "nan", "na", "n/a", "<na>", "\\n", "-"}
 _ROWS_LOOKED_AHEAD = 200
 _IDS_LOOKED_AHEAD = 100_000

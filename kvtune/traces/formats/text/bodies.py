@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from kvtune.traces.formats.text.calls import Chat, Outcome, Prompt, Tokens
+from kvtune.traces.formats.text.damage import CUT_BY_LITELLM
 from kvtune.traces.formats.text.messages import Transcript, generated_text
+from kvtune.traces.formats.text.tools import rebuilt_tool
 from kvtune.traces.formats.text.values import (
     NO_FIELDS,
     first_count,
@@ -17,6 +19,9 @@ from kvtune.traces.formats.text.values import (
 )
 from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
 
+PROMPT_IDS = ("prompt_token_ids", "input_ids", "input_token_ids", "prompt_ids")
+
+_OUTPUT_IDS = ("output_token_ids", "output_ids", "completion_token_ids", "token_ids")
 _LARGEST_TOKEN_ID = 2**32 - 1
 _USUAL_STOP_REASONS = {
     "stop": ("end_turn", "stop_sequence"),
@@ -36,8 +41,10 @@ def prompts_of(body: Fields) -> list[Prompt]:
             f"{key} stands for earlier turns that the log leaves out",
             "Log the whole prompts that the model server receives",
         )
-    if "prompt_token_ids" in body:
-        return [token_ids(body.array("prompt_token_ids"))]
+    if key := first_key(body, *PROMPT_IDS):
+        ids = body.array(key)
+        is_batch = ids and all(isinstance(item, list) for item in ids)
+        return list(map(token_ids, ids if is_batch else [ids]))
     if "messages" in body:
         if isinstance(messages := unpacked(body, "messages"), str):
             raise BadRecordError(f"messages is {show(messages)}, not a JSON list")
@@ -45,15 +52,15 @@ def prompts_of(body: Fields) -> list[Prompt]:
     if "prompt" in body:
         return _completion_prompts(body.get("prompt"))
     if "input" in body:
-        return [chat_of(body.get("input"), body)]
+        return [chat_of(body.get("input"), body, is_responses=True)]
     raise BadRecordError(
         "the request has no messages, prompt, prompt_token_ids or input", "Log the prompts"
     )
 
 
-def chat_of(messages: Any, body: Fields) -> Chat:
+def chat_of(messages: Any, body: Fields, is_responses: bool = False) -> Chat:
     """Join messages, or a user's text, with the system text and tools that lie beside them."""
-    transcript = Transcript()
+    transcript = Transcript(is_anthropic="system" in body, is_responses=is_responses)
     if key := first_key(body, "system", "instructions"):
         transcript.add("system", body.get(key))
     if isinstance(messages, str):
@@ -65,16 +72,16 @@ def chat_of(messages: Any, body: Fields) -> Chat:
     tools = unpacked(body, "tools") or unpacked(body, "functions")
     if tools and not isinstance(tools, list):
         raise BadRecordError(f"tools is {show(tools)}, not a list")
+    if not transcript.messages:
+        raise BadRecordError("the request has no messages", "Log the prompts")
     return Chat(
         transcript.messages,
-        [_tool(tool) for tool in with_floats(tools)] if tools else None,
+        [rebuilt_tool(tool) for tool in with_floats(tools)] if tools else None,
         _template_arguments(body),
         transcript.has_media,
+        transcript.billing_header,
+        transcript.is_cut or CUT_BY_LITELLM in str(tools),
     )
-
-
-def cache_salt_of(body: Fields) -> str | None:
-    return body.label("cache_salt") or section(body, "extra_body").label("cache_salt")
 
 
 def outcome_of(record: Fields, response: Fields) -> Outcome:
@@ -86,11 +93,12 @@ def outcome_of(record: Fields, response: Fields) -> Outcome:
     output_tokens = first_count(record, *outputs)
     if output_tokens is None:
         output_tokens = first_count(usage, *outputs)
-    if output_tokens is None and (key := first_key(record, "output_token_ids", "token_ids")):
-        output_tokens = len(record.array(key))
     choices = response.get("choices")
     first = choices[0] if isinstance(choices, list) and choices else None
     choice = Fields(first, "a choice") if isinstance(first, dict) else response
+    output_ids = output_ids_of(record, choice)
+    if output_tokens is None and output_ids is not None:
+        output_tokens = len(output_ids)
     reasons = ("finish_reason", "stop_reason")
     return Outcome(
         input_tokens=first_count(record, "prompt_tokens") or _input_tokens(usage),
@@ -98,7 +106,18 @@ def outcome_of(record: Fields, response: Fields) -> Outcome:
         reply=_reply(record, choice) if output_tokens is None else None,
         stop_reason=stop_reason(first_label(choice, *reasons) or first_label(record, *reasons)),
         served_hit_tokens=_cached_tokens(usage),
+        output_ids=output_ids,
     )
+
+
+def output_ids_of(*records: Fields) -> Tokens | None:
+    for record in records:
+        if key := first_key(record, *_OUTPUT_IDS):
+            ids = record.array(key)
+            if ids and all(isinstance(item, list) for item in ids):  # a batch's
+                ids = [token for item in ids for token in item]
+            return token_ids(ids) if ids else np.zeros(0, np.uint32)
+    return None
 
 
 def stop_reason(given: object) -> str | None:
@@ -135,35 +154,37 @@ def _completion_prompts(prompt: Any) -> list[Prompt]:
     return [token_ids(prompt)]
 
 
-def _tool(tool: Any) -> Any:
-    """Wrap a bare function as the chat API does, since templates look for `function`."""
-    if not isinstance(tool, dict) or "function" in tool or "name" not in tool:
-        return tool
-    function = {
-        "parameters" if key == "input_schema" else key: value
-        for key, value in tool.items()
-        if key not in ("type", "cache_control")
-    }
-    return {"type": "function", "function": function}
-
-
 def _template_arguments(body: Fields) -> dict[str, Any]:
-    arguments: dict[str, Any] = {}
+    """The request's own keys win over its `chat_template_kwargs`."""
+    given: dict[str, Any] = {}
+    own: dict[str, Any] = {"add_generation_prompt": True, "continue_final_message": False}
     for fields in (body, section(body, "extra_body")):
-        if "reasoning_effort" in fields:
-            arguments["reasoning_effort"] = with_floats(fields.get("reasoning_effort"))
-        if "add_generation_prompt" in fields:
-            arguments["add_generation_prompt"] = fields.flag("add_generation_prompt")
-        if isinstance(given := fields.get("chat_template_kwargs"), dict):
-            arguments |= with_floats(given)
-    return arguments
+        if isinstance(arguments := fields.get("chat_template_kwargs"), dict):
+            given |= with_floats(arguments)
+        for key in ("add_generation_prompt", "continue_final_message"):
+            if key in fields:
+                own[key] = fields.flag(key)
+        if "documents" in fields:
+            own["documents"] = with_floats(fields.get("documents"))
+        if effort := _reasoning_effort(fields):
+            own["reasoning_effort"] = effort
+            given.setdefault("enable_thinking", effort != "none")
+    return given | own
+
+
+def _reasoning_effort(body: Fields) -> Any:
+    if section(body, "thinking").get("type") in ("disabled", "between_tools"):
+        return "none"
+    nested = section(body, "reasoning", "output_config").get("effort")
+    return with_floats(body.get("reasoning_effort") or nested)
 
 
 def _input_tokens(usage: Fields) -> int | None:
     # Anthropic counts cached tokens apart from input_tokens.
     parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     in_parts = sum(first_count(usage, part) or 0 for part in parts)
-    return first_count(usage, "prompt_tokens") or in_parts or None
+    stated = first_count(usage, "prompt_tokens") or (in_parts if "input_tokens" in usage else 0)
+    return stated or None
 
 
 def _cached_tokens(usage: Fields) -> int | None:

@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kvtune.traces.formats.base.salts import Salt, salt_of
+from kvtune.traces.io.fields import Fields
+
 Tokens = NDArray[np.uint32]
 Message = dict[str, Any]  # as chat templates take it: `role`, `content` as text, `tool_calls`, ...
+# Keys of a message that no template sees.
+PARTS = "_parts"  # its content, unless that is one text
+IS_DEVELOPER = "_is_developer"  # a system message that was sent under this role
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,8 @@ class Chat:
     tools: list[Any] | None = None
     template_arguments: dict[str, Any] = field(default_factory=dict)
     has_media: bool = False
+    billing_header: str | None = None  # which was taken out of the messages
+    is_cut: bool = False  # by the logger, somewhere beside the messages' text
 
 
 Prompt = Chat | str | Tokens
@@ -32,6 +40,7 @@ class Outcome:
     reply: str | None = None
     stop_reason: str | None = None
     served_hit_tokens: int | None = None
+    output_ids: Tokens | None = None
 
     def served_tokens_of(self, counted_tokens: int) -> int | None:
         """The same share of the prompt, where kvtune counts its tokens unlike the server."""
@@ -48,12 +57,12 @@ class Call:
     delay_ns: int | None = None  # since the end of the conversation's previous call
     duration_s: float = math.nan
     model: str | None = None
-    cache_salt: str | None = None
+    salt: Salt | None = None
     conversation: Hashable | None = None
     tenant: str | None = None
 
 
-def with_more_prompts(call: Call, others: list[Prompt]) -> list[Call]:
+def with_more_prompts(call: Call, others: list[Prompt], *records: Fields) -> list[Call]:
     """Split a completions call with several prompts. Its counts are totals, so they are shared."""
     if not others:
         return [call]
@@ -61,6 +70,11 @@ def with_more_prompts(call: Call, others: list[Prompt]) -> list[Call]:
     prompts = [call.prompt, *others]
     shares = (None if total is None else (total + n) // len(prompts) for n in range(len(prompts)))
     return [
-        replace(call, prompt=prompt, outcome=Outcome(output_tokens=share))
-        for prompt, share in zip(prompts, shares, strict=True)
+        replace(
+            call,
+            prompt=prompt,
+            outcome=Outcome(output_tokens=share),
+            salt=salt_of(*records, prompt_number=number),
+        )
+        for number, (prompt, share) in enumerate(zip(prompts, shares, strict=True))
     ]

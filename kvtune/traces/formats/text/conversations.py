@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from kvtune.traces.formats.text.bodies import cache_salt_of
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.text.calls import Call, Chat, Outcome
 from kvtune.traces.formats.text.messages import generated_text
 from kvtune.traces.formats.text.reader import TextReader
@@ -12,10 +12,10 @@ from kvtune.traces.io.fields import Fields
 
 
 def add_conversation(reader: TextReader, chat: Chat, fields: Fields) -> None:
-    model, cache_salt = fields.label("model"), cache_salt_of(fields)
+    model, salt = fields.label("model"), salt_of(fields)
     tenant = first_label(fields, "user", "user_id")
     reader.add_calls(
-        replace(call, model=model, cache_salt=cache_salt, tenant=tenant)
+        replace(call, model=model, salt=salt, tenant=tenant)
         for call in _calls_behind_replies(chat, conversation=len(reader.builder))
     )
     roles = [message["role"] for message in chat.messages]

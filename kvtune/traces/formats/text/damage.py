@@ -11,7 +11,7 @@ _ONE_MASK = (
 )
 # Each text part of a message has its own mask, and parts are joined by newlines.
 _MASK = re.compile(rf"(?:\n*+(?>{_ONE_MASK})(?:\n++|\Z))++", re.IGNORECASE)
-_CUT_BY_LITELLM = "litellm_truncated"
+CUT_BY_LITELLM = "litellm_truncated"
 _CUT_ENDINGS = ("[truncated]", "<truncated>", "(truncated)", "[TRUNCATED]")
 
 
@@ -34,7 +34,9 @@ def is_partly_redacted(prompt: Prompt) -> bool:
 
 
 def is_truncated(prompt: Prompt) -> bool:
-    return any(_CUT_BY_LITELLM in text or text.endswith(_CUT_ENDINGS) for text in _texts(prompt))
+    if isinstance(prompt, Chat) and prompt.is_cut:
+        return True
+    return any(CUT_BY_LITELLM in text or text.endswith(_CUT_ENDINGS) for text in _texts(prompt))
 
 
 def _texts(prompt: Prompt, role: str | None = None) -> list[str]:

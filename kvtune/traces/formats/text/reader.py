@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,10 @@ from kvtune.errors import InputError
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.reader import Reader
 from kvtune.traces.formats.text import damage
+from kvtune.traces.formats.text.billing import BillingHeaders
 from kvtune.traces.formats.text.blocks import block_hashes
-from kvtune.traces.formats.text.calls import Call, Chat
+from kvtune.traces.formats.text.calls import Call, Chat, Tokens
+from kvtune.traces.formats.text.logged_output import LoggedOutput
 from kvtune.traces.formats.text.pacing import Pacing
 from kvtune.traces.formats.text.passages import passages_of
 from kvtune.traces.io.fields import BadRecordError, Fields
@@ -39,7 +42,8 @@ _ODDITIES = {
     "media_parts": "Prompts with images or other parts that aren't text are too short, "
     "since each such part counts as a few tokens",
     "truncated_prompts": "Prompts that the logger shortened were read as logged, so they are too "
-    "short and their reuse may be too high or too low",
+    "short and their reuse may be too high or too low (for LiteLLM's spend logs, raise "
+    "MAX_STRING_LENGTH_PROMPT_IN_DB)",
     "partly_redacted": "Prompts with some messages redacted were read as logged, so they are too "
     "short and their reuse may be too high",
     "unknown_output": "Requests with neither a reply nor its length were given no output tokens",
@@ -57,6 +61,8 @@ class TextReader(Reader):
         self.clock = Clock(options.time_unit, self.default_time_unit)
         self.pacing = Pacing(options.session_gap_or_default_s)
         self._models: set[str] = set()
+        self._billing_headers = BillingHeaders()
+        self._logged_output = LoggedOutput()
         self._left_out: dict[str, None] = {}
         self._has_text = False
         self._latest_ns: int | None = None
@@ -75,10 +81,18 @@ class TextReader(Reader):
 
     def add_calls(self, calls: Iterable[Call]) -> None:
         """Add all of the calls or, if one is bad, none."""
-        prepared = [(call, self._request(call)) for call in calls]
-        for call, request in prepared:
-            arrival_ns = self.pacing.arrival_ns(call, request.output_tokens)
-            self.builder.add(request._replace(arrival_ns=arrival_ns))
+        prepared = []
+        for call in calls:
+            tokens = self._tokens(call)
+            # Output ids can't be found again among approximate tokens.
+            is_exact = tokens is call.prompt or self.options.tokenizer is not None
+            has_ids = is_exact and call.outcome.output_ids is not None
+            prepared.append((call, self._request(call, tokens), tokens if has_ids else None))
+        for call, untimed, prompt_ids in prepared:
+            arrival_ns = self.pacing.arrival_ns(call, untimed.output_tokens)
+            request = untimed._replace(arrival_ns=arrival_ns)
+            self.builder.add(request)
+            self._logged_output.add(request, prompt_ids, call.outcome.output_ids)
             self._note(call, request)
 
     def leave_out(self, code: str) -> None:
@@ -102,10 +116,12 @@ class TextReader(Reader):
             )
         if self.builder.content and self._has_text:
             self.builder.content.texts.count_tokens = self._tokenizer.count
-        return super().finish()
+        return replace(super().finish(), paths_with_output=self._logged_output.paths())
 
     def describe(self) -> None:
         self._describe_times()
+        if cost := self._billing_headers.warning():
+            self.warn("billing_header_dropped", cost)
         if self._has_text:
             self.settings |= self._tokenizer.settings()
             for code, message in self._tokenizer.warnings().items():
@@ -146,11 +162,14 @@ class TextReader(Reader):
         given = self.options.tokenizer
         return Approximation() if given is None else ModelTokenizer(given)
 
-    def _request(self, call: Call) -> Request:
-        tokens, outcome = call.prompt, call.outcome
-        if isinstance(tokens, Chat | str):
-            damage.refuse_if_redacted(tokens, outcome.reply)
-            tokens = self._tokenizer.encode(tokens, call.arrival_ns or 0)
+    def _tokens(self, call: Call) -> Tokens:
+        if not isinstance(call.prompt, Chat | str):
+            return call.prompt
+        damage.refuse_if_redacted(call.prompt, call.outcome.reply)
+        return self._tokenizer.encode(call.prompt, call.arrival_ns or 0)
+
+    def _request(self, call: Call, tokens: Tokens) -> Request:
+        outcome = call.outcome
         output_tokens = outcome.output_tokens
         if output_tokens is None:
             output_tokens = self._tokenizer.count(outcome.reply) if outcome.reply else 0
@@ -168,7 +187,7 @@ class TextReader(Reader):
             duration_s=call.duration_s,
             stop_reason=outcome.stop_reason,
             tenant=call.tenant,
-            salt=call.cache_salt,
+            salt=call.salt,
             served_hit_tokens=outcome.served_tokens_of(len(tokens)),
             passages=passages_of(call.prompt) if self.builder.content else (),
         )
@@ -182,6 +201,8 @@ class TextReader(Reader):
         }
         for code in filter(found.get, found):
             self.tally(code, _ODDITIES[code])
+        header = call.prompt.billing_header if isinstance(call.prompt, Chat) else None
+        self._billing_headers.note(header, request.input_tokens)
         if call.model is not None:
             self._models.add(call.model)
         if call.outcome.input_tokens:

@@ -15,7 +15,10 @@ TEMPLATE = (
     "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}"
     "{% endfor %}<|end|>{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
-TOOL = {"type": "function", "function": {"name": "depth", "parameters": {"minimum": 0.5}}}
+TOOL = {
+    "type": "function",
+    "function": {"name": "depth", "parameters": {"type": "object", "minimum": 0.5}},
+}
 EPOCH_S = 1_780_000_000
 
 

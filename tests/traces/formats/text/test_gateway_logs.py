@@ -37,7 +37,7 @@ def test_litellm_shapes_give_the_same_prompt(load):
     spend_log = payload("{}", proxy_server_request=json.dumps(body), cache_hit="None")
     salted = payload(ASK, model_parameters={"tools": [TOOL], "extra_body": {"cache_salt": "s"}})
     trace = load([standard, spend_log, payload(None, request=body), salted])
-    assert prompts(trace) == [[0, 1, 2]] * 3 + [[3, 4, 5]]  # 86 + 128 bytes
+    assert prompts(trace) == [[0, 1, 2, 3]] * 3 + [[4, 5, 6, 7]]  # 125 + 128 bytes
 
 
 @pytest.mark.parametrize("skip", [False, True])
@@ -76,7 +76,7 @@ def test_otlp_attributes(load):
         "gen_ai.conversation.id": "c",
     }
     trace = load([otlp(span(ASK, 0, attributes)), otlp(span(ASK, 5, attributes))])
-    assert trace.input_tokens.tolist() == [62, 62]  # 86 + 32 + 128 bytes
+    assert trace.input_tokens.tolist() == [72, 72]  # 125 + 32 + 128 bytes
     assert (trace.arrival_s.tolist(), trace.duration_s.tolist()) == ([0, 5], [2, 2])
     assert (trace.turn.tolist(), trace.stop_reason.names) == ([0, 1], ("length",))
 

@@ -21,7 +21,10 @@ from tests.traces.formats.text.samples import (
 from tests.traces.samples import prompts, warnings
 
 BARE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
-TOOL_JSON = '[{"type": "function", "function": {"name": "depth", "parameters": {"minimum": 0.5}}}]'
+TOOL_JSON = (
+    '[{"type": "function", "function": {"name": "depth", "description": null, '
+    '"parameters": {"type": "object", "minimum": 0.5}}}]'
+)
 CALL = {"id": "1", "type": "function", "function": {"name": "depth", "arguments": '{"at":1.50}'}}
 TOOL_USE = [
     {"role": "user", "content": [{"type": "text", "text": "how"}, {"type": "text", "text": "low"}]},
@@ -50,7 +53,7 @@ def render(source, messages, time_ns=0, **chat):
         {"messages": TOOL_USE, "tools": [TOOL]},
         {
             "messages": ANTHROPIC_TOOL_USE,
-            "tools": [{"name": "depth", "input_schema": {"minimum": 0.5}}],
+            "tools": [{"name": "depth", "input_schema": TOOL["function"]["parameters"]}],
         },
         {"input": RESPONSES_TOOL_USE, "tools": [{"type": "function", **TOOL["function"]}]},
     ],
