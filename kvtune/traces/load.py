@@ -40,12 +40,15 @@ def load_trace(
     readers: dict[str, Reader] = {}
     stores: list[Trace] = []
     kind_in: dict[Path, str] = {}  # of each folder's files
+    empty: list[str] = []
     latest_format = None
     for location in locations:
         progress.start(location)
         with open_source(location, progress.advance) as source:
             if location.in_folder and is_bystander(source, options):
                 passed_over.append(source.name)
+            elif source.is_empty():
+                empty.append(source.name)
             elif is_store(source, bool(options.columns)):
                 _check_one_kind(location, _STORE, kind_in)
                 source.random_access.seek(0)
@@ -55,10 +58,17 @@ def load_trace(
                 _check_one_kind(location, name, kind_in)
                 if name not in readers:
                     readers[name] = FORMATS[name].reader()(name, options)
+                entries_before = readers[name].entries_read
                 readers[name].read(source)
+                if readers[name].entries_read == entries_before:
+                    empty.append(source.name)
                 latest_format = name
         progress.finish(location)
     parts = [*(readers[name].finish() for name in sorted(readers)), *stores]
+    if empty and not parts:
+        raise InputError(
+            f"{empty[0]}: is empty, so it holds no requests. Give a trace with at least one."
+        )
     if not parts:
         named = ", ".join(map(printable, sources)) or "the command"
         others = f" (only {_first_few(passed_over)})" if passed_over else ""
@@ -71,7 +81,7 @@ def load_trace(
             f"{locations[0].name}: a request has {trace.longest_blocks:,} blocks, above the limit "
             f"of {MAX_REQUEST_BLOCKS:,}. Check --block-size."
         )
-    notices = _source_notices(locations, passed_over)
+    notices = _source_notices(locations, passed_over, empty)
     notices += _idle_options(options, parts, was_read_raw=bool(readers))
     if not trace.origin.has_ids and LENGTHS_ONLY not in trace.origin.warnings:
         notices.append(LENGTHS_ONLY)
@@ -79,8 +89,12 @@ def load_trace(
     return replace(trace, origin=origin)
 
 
-def _source_notices(locations: list[Location], passed_over: list[str]) -> list[Notice]:
+def _source_notices(
+    locations: list[Location], passed_over: list[str], empty: list[str]
+) -> list[Notice]:
     notices = []
+    if empty:
+        notices.append(Notice("empty_files", f"These files gave no requests: {_first_few(empty)}."))
     if passed_over:
         message = f"These are not trace files, and were passed over: {_first_few(passed_over)}."
         notices.append(Notice("files_passed_over", message))

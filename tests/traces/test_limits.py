@@ -14,7 +14,7 @@ HEADER = "timestamp,input_length,output_length,hash_ids\n"
 def nested(levels):
     """A row whose own braces are the first level."""
     return json.dumps(row([1], note="NOTE")).replace(
-        '"NOTE"', "[" * (levels - 1) + "]" * (levels - 1)
+        '"NOTE"', "[" * (levels - 1) + "0" + "]" * (levels - 1)
     )
 
 

@@ -95,7 +95,7 @@ class FreeInferenceReader(IdReader):
         else:
             input_tokens = tokens_of_ids(len(ids), block_tokens)
         start_ns = self.clock.read_ns(entry, "start_ms")
-        end_ns = self.clock.read_ns(entry, "end_ms") if "end_ms" in entry else None
+        end_ns = self.clock.read_end_ns(entry, "end_ms") if "end_ms" in entry else None
         if end_ns is not None and end_ns < start_ns:
             raise BadRecordError("end_ms is before start_ms")
         request = Request(

@@ -1,6 +1,5 @@
 """Mooncake JSONL, one request per line, with the dialects of aiperf, Dynamo's replay and GMI."""
 
-import math
 import re
 from collections.abc import Hashable
 
@@ -14,13 +13,7 @@ from kvtune.traces.formats.base.script_times import ScriptTimes
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.io.block_ids import check_id_count, ids_fit
 from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
-from kvtune.traces.io.times import (
-    EARLIEST_EPOCH_NS,
-    NS_PER_S,
-    NS_PER_UNIT,
-    TIME_LIKE_KEY,
-    elapsed_ns,
-)
+from kvtune.traces.io.times import EARLIEST_EPOCH_NS, TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
@@ -36,7 +29,6 @@ _OTHER_FORMATS = {"chat_id": "bailian"} | dict.fromkeys(
 )
 _IDS_LIKE_KEY = re.compile(r"hashes|(?:block|chunk|hash)_ids")
 _GMI_BLOCK_TOKENS = 32
-_DOUBTFUL_REQUESTS_PER_S = 100
 
 
 class MooncakeReader(IdReader):
@@ -50,8 +42,6 @@ class MooncakeReader(IdReader):
         self._prompts = SessionPrompts(self, self.packer)
         self._is_gmi = False
         self._states_block_size = False
-        self._has_fractional_times = False
-        self._earliest_ns, self._latest_ns = math.inf, -math.inf
         self._retokenized = Retokenized()
 
     @staticmethod
@@ -104,7 +94,7 @@ class MooncakeReader(IdReader):
         if not output_key:
             self.note_missing_output()
         if time_key:
-            self._note_time(request.arrival_ns)
+            self.note_order(request.arrival_ns)
 
     def finish(self) -> Trace:
         self._retokenized.check_block_size(self)
@@ -119,35 +109,11 @@ class MooncakeReader(IdReader):
         self._times.describe()
         self._prompts.describe()
         self._retokenized.describe(self)
-        self._doubt_time_unit()
         if self._is_gmi and self.options.block_tokens is None:
             self.warn(
                 "block_size_guessed",
                 "Times in epoch nanoseconds and short blocks mark a GMI trace, whose block size "
                 f"is undocumented. Each id was taken as {_GMI_BLOCK_TOKENS} tokens.",
-            )
-
-    def _note_time(self, arrival_ns: int) -> None:
-        self.note_order(arrival_ns)
-        self._has_fractional_times |= arrival_ns % NS_PER_UNIT["ms"] != 0
-        self._earliest_ns = min(self._earliest_ns, arrival_ns)
-        self._latest_ns = max(self._latest_ns, arrival_ns)
-
-    def _doubt_time_unit(self) -> None:
-        """Seconds with fractions, read as milliseconds, would be a thousand times the load."""
-        is_assumed = self.options.time_unit is None and self.clock.unit == self.default_time_unit
-        if (
-            not is_assumed
-            or not self._has_fractional_times
-            or self._earliest_ns >= EARLIEST_EPOCH_NS
-        ):
-            return
-        span_s = (self._latest_ns - self._earliest_ns) / NS_PER_S
-        if 0 < span_s * _DOUBTFUL_REQUESTS_PER_S < len(self.builder):
-            self.warn(
-                "time_unit_assumed",
-                f"The timestamps were read as ms, which gives {len(self.builder) / span_s:,.0f} "
-                "requests a second. If they are seconds, pass --time-unit s.",
             )
 
     def _arrival_ns(self, fields: Fields, time_key: str | None, session: Hashable) -> int:

@@ -1,7 +1,6 @@
 """Any CSV, JSONL or Parquet table with one request per row."""
 
 import math
-import unicodedata
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -16,7 +15,6 @@ from kvtune.traces.formats.tables.columns import (
     Column,
     find_columns,
     parse_columns,
-    plain,
     split_unit,
     usual_field,
 )
@@ -30,7 +28,7 @@ from kvtune.traces.formats.tables.opening import (
 from kvtune.traces.formats.tables.records import table_records
 from kvtune.traces.formats.tables.table import Table
 from kvtune.traces.io.block_ids import check_id_count
-from kvtune.traces.io.fields import AmbiguityError, Fields
+from kvtune.traces.io.fields import AmbiguityError, Fields, plain
 from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import NS_PER_S, Clock, elapsed_ns
 from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
@@ -55,7 +53,6 @@ class TableReader(IdReader):
         self._is_mooncake = False
         self._time_units: tuple[str | None, str | None] | None = None  # stated, and by default
         self._duration_unit: str | None = None
-        self._models: set[str | None] = set()
 
     @staticmethod
     def recognizes(source: Source) -> bool:
@@ -85,6 +82,12 @@ class TableReader(IdReader):
         self.place_unit = table.row_word
         self.start_file()
         self.read_records(source.name, table_records(table, columns, source.name))
+        if table.unended_line:
+            self.warn(
+                "no_line_end",
+                f"{source.name}, line {table.unended_line}: the last row has no line end. If the "
+                "file was cut short, its last value may be too. Check it, and end the line.",
+            )
         if table.title_lines:
             self.warn(
                 "title_rows",
@@ -118,7 +121,6 @@ class TableReader(IdReader):
             self._prompts.add(request, has_own_time=True)
         else:
             self.builder.add(request)
-        self._models.add(request.model)
         self.synthetic |= synthetic
         self.note_order(request.arrival_ns)
 
@@ -133,13 +135,6 @@ class TableReader(IdReader):
             self._prompts.describe()
         else:
             del self.settings["id_scope"]
-        models = [plain(unicodedata.normalize("NFKC", name)) for name in self._models if name]
-        if len(set(models)) < len(models):
-            self.warn(
-                "similar_model_names",
-                "Some model names differ only in case or punctuation. They were read as different "
-                "models, which share no blocks; spell them alike if they are one.",
-            )
 
     def _settle_columns(self, table: Table, columns: dict[str, Column], file: str) -> None:
         names = set(map(plain, table.columns))

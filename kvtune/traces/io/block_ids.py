@@ -120,7 +120,7 @@ def _code(raw: object) -> int:
 def _exact(raw: object) -> int | str:
     if isinstance(raw, int | str) and not isinstance(raw, bool):
         return raw
-    if isinstance(raw, Decimal):
+    if isinstance(raw, Decimal) and raw.is_finite():
         if not -_LARGEST_EXACT_FLOAT < raw < _LARGEST_EXACT_FLOAT:
             raise BadRecordError(
                 f"the block id {show(raw)} was saved as a float and may have lost digits",

@@ -27,33 +27,39 @@ class AmbiguityError(Exception):
 
 
 class Fields:
-    """A record whose keys are in snake case: `hashIds` and `Hash Ids` are `hash_ids`."""
+    """A record whose keys are in snake case: `hashIds` and `Hash Ids` are `hash_ids`.
+
+    Null, empty text and NaN, which pandas writes for a gap, all count as absent.
+    """
 
     __slots__ = ("_values",)
 
     def __init__(self, record: object, what: str) -> None:
         if not isinstance(record, dict):
             raise BadRecordError(f"{what} is {show(record)}, not a JSON object")
-        self._values: dict[str, Any] = {_snake_case(key): value for key, value in record.items()}
+        self._values: dict[str, Any] = {
+            _snake_case(key): (
+                None if value == "" or (type(value) is Decimal and value.is_nan()) else value
+            )
+            for key, value in record.items()
+        }
         if len(self._values) < len(record):
+            last_of = {_snake_case(key): value for key, value in record.items()}
             for key, value in record.items():
-                if self._values[_snake_case(key)] != value:
+                if (last := last_of[_snake_case(key)]) is not value and last != value:
                     raise BadRecordError(f"{show(key)} is given twice, with different values")
 
     def __contains__(self, key: str) -> bool:
-        value = self._values.get(key)
-        return value is not None and value != ""
+        return self._values.get(key) is not None
 
     def names(self) -> list[str]:
         return list(self._values)
 
     def get(self, key: str) -> Any:
-        """Return a value, or None if it is absent, null or empty text."""
-        value = self._values.get(key)
-        return None if value == "" else value
+        return self._values.get(key)
 
     def require(self, key: str) -> Any:
-        value = self.get(key)
+        value = self._values.get(key)
         if value is None:
             raise BadRecordError(f"{key} is missing")
         return value
@@ -111,9 +117,14 @@ def as_number(value: object) -> int | Decimal | None:
         return value if abs(value) < _LARGEST_NUMBER else None
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
         value = Decimal(value)
-    if isinstance(value, bool) or not isinstance(value, int | Decimal):
+    if not isinstance(value, Decimal) or value.is_nan():
         return None
     return value if -_LARGEST_NUMBER < value < _LARGEST_NUMBER else None
+
+
+def plain(name: str) -> str:
+    """Spell a name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def show(value: object) -> str:

@@ -2,13 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from decimal import Decimal
-from functools import partial
-from itertools import accumulate
-from typing import BinaryIO, NamedTuple
-
-import msgspec
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, BinaryIO, NamedTuple
 
 from kvtune.errors import InputError
 from kvtune.traces.io.fields import BadRecordError, Fields, show
@@ -18,16 +14,18 @@ from kvtune.units import format_bytes
 # A CSV that holds such an object in a cell would double its quotes.
 INDENTED_OBJECT = re.compile(rb'^[ \t\[]*\{[ \t]*\r?\n[ \t]*"[^"\n]+"[ \t]*:', re.MULTILINE)
 
-_DECODER = msgspec.json.Decoder(float_hook=Decimal)  # a float would round an epoch time
 _ARRAY_START = re.compile(rb"\s*\[\s*(?:[{\]]|$)")
 _BRACE_OR_QUOTE = re.compile(rb'[{}"]')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_ANY_STRING = re.compile(_STRING.pattern + b"?", re.DOTALL)  # closed or not
-_BYTE_OFFSET = re.compile(r" \(byte (\d+)\)")
-_NOT_A_NUMBER = re.compile(rb"-?(?:NaN|Infinity)")
-_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|ud([89a-f]))", re.IGNORECASE)
+_FAULT = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
 _TOO_DEEP = f"the JSON is nested too deeply, past the limit of {MAX_JSON_DEPTH} levels"
+_CAUSES = {
+    "recursion limit exceeded": _TOO_DEEP,  # the parser's limit is MAX_JSON_DEPTH
+    "invalid unicode code point": "the text is not UTF-8",
+    "number out of range": "a number is too large to read",
+}
 _READ_BYTES = 2**20
 
 
@@ -48,6 +46,21 @@ def logged_records(stream: BinaryIO, name: str, mark: re.Pattern[bytes]) -> Iter
     """Yield the object that ends each line with `mark`, whatever a logger put in front of it."""
     lines = ((number, line) for number, line in _lines(stream, name) if mark.search(line))
     return (_decode(number, line[max(line.find(b'{"'), 0) :]) for number, line in lines)
+
+
+def parse_json(text: bytes) -> Any:
+    """Parse JSON as Python writes it, NaN included, or raise ValueError."""
+    if b"\\" in text and _SURROGATE.search(text):
+        # Half of a cut emoji is no character, so it gets a private-use one of its own.
+        text = _ESCAPE.sub(lambda found: rb"\ue" + found[1] if found[1] else found[0], text)
+    return _parser()(text, float_mode="decimal", cache_mode="keys")  # floats round an epoch time
+
+
+@cache
+def _parser() -> Callable[..., Any]:
+    from jiter import from_json
+
+    return from_json
 
 
 def _is_json_lines(head: bytes) -> bool:
@@ -133,42 +146,18 @@ def _check_gap(gap: bytearray, following: bytes, in_array: bool, name: str, line
 
 
 def _decode(line: int, text: bytes) -> Record:
-    if _is_too_deep(text):
-        return Record(line, BadRecordError(_TOO_DEEP))
     try:
-        return Record(line, Fields(_DECODER.decode(text), "the record"))
+        return Record(line, Fields(parse_json(text), "the record"))
     except BadRecordError as error:
         return Record(line, error)
-    except RecursionError:
-        cause = _TOO_DEEP
-    except UnicodeError:
-        cause = "the text is not UTF-8"
-    except (ArithmeticError, msgspec.ValidationError):
-        cause = "a number is too large to read"
-    except msgspec.DecodeError as error:
-        detail = str(error).removeprefix("JSON is malformed: ").lower()
-        cause = f"not valid JSON ({_BYTE_OFFSET.sub('', detail)})"
-        if found := _BYTE_OFFSET.search(detail):
-            at = min(int(found[1]), len(text.rstrip()))
-            line += text.count(b"\n", 0, at)
-            if word := _NOT_A_NUMBER.match(text, at):
-                cause = f"{word[0].decode()} is not a usable number"
-            else:
-                near = text[max(at - 15, 0) : at + 15].decode(errors="replace").strip()
-                cause += f" near {show(near)}"
-    return Record(line, BadRecordError(cause))
-
-
-def _is_too_deep(text: bytes) -> bool:
-    # Few records have that many brackets, so only those pay for leaving out their strings.
-    if text.count(b"[") + text.count(b"{") <= MAX_JSON_DEPTH:
-        return False
-    return _brackets_go_too_deep(text) and _brackets_go_too_deep(_ANY_STRING.sub(b"", text))
-
-
-def _brackets_go_too_deep(text: bytes) -> bool:
-    steps = map(_DEPTH_STEP.__getitem__, text.translate(None, _ALL_BUT_BRACKETS))
-    return MAX_JSON_DEPTH + 1 in accumulate(steps)
+    except ValueError as error:
+        fault = _FAULT.fullmatch(str(error))
+        detail, row, column = fault.groups() if fault else (str(error), "1", "1")
+    rows = text.rstrip().split(b"\n", int(row))
+    index, at = min(int(row), len(rows)) - 1, int(column)
+    near = rows[index][max(at - 15, 0) : at + 15].decode(errors="replace").strip()
+    cause = _CAUSES.get(detail, f"not valid JSON ({detail}) near {show(near)}")
+    return Record(line + index, BadRecordError(cause))
 
 
 def too_long(name: str, line: int) -> InputError:

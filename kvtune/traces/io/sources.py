@@ -52,7 +52,7 @@ class Source:
     ) -> None:
         raw_head, chunks = peek(chunks, _HEAD_BYTES)
         self.name = name
-        self.head, chunks = peek(as_utf8(decompressed(chunks, name), name), _HEAD_BYTES)
+        self.head, chunks = peek(as_utf8(decompressed(chunks, name)), _HEAD_BYTES)
         self.stream = as_file(chunks)
         self.is_json = bool(
             _JSON_START.match(self.head)
@@ -109,6 +109,9 @@ class Source:
             return False
         return len(self.sample(2)) == 1
 
+    def is_empty(self) -> bool:
+        return len(self.head) < _HEAD_BYTES and b"".join(self.head.split()) in (b"", b"[]")
+
     def check_readable(self) -> None:
         """Refuse by name what is often mistaken for a trace."""
         if self.head.startswith(_LFS_POINTER):
@@ -123,8 +126,6 @@ class Source:
                 raise InputError(
                     f"{self.name}: is a {kind} archive. Unpack it; only gzip and zstd are read."
                 )
-        if len(self.head) < _HEAD_BYTES and not self.head.strip():
-            raise InputError(f"{self.name}: is empty. Give a trace with at least one request.")
 
     @cached_property
     def _records(self) -> Iterator[Record]:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,12 +18,6 @@ Chunks = Iterator[bytes]
 _GZIP = re.compile(rb"\x1f\x8b")
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or a skippable one
 _FEED_BYTES = 4096  # zstd has no cap on output, and can expand its input 32,000 times
-_WIDE_ENCODINGS = (
-    (re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"), "utf-32"),
-    (re.compile(rb"\xff\xfe|\xfe\xff"), "utf-16"),
-    (re.compile(rb"(?:[\t-~]\0){4}"), "utf-16-le"),
-    (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"),
-)
 
 
 def peek(chunks: Chunks, size: int) -> tuple[bytes, Chunks]:
@@ -43,13 +38,15 @@ def decompressed(chunks: Chunks, name: str) -> Chunks:
     return chunks
 
 
-def as_utf8(chunks: Chunks, name: str) -> Chunks:
+def as_utf8(chunks: Chunks) -> Chunks:
     """Drop a byte-order mark, and convert UTF-16 and UTF-32."""
-    start, chunks = peek(chunks, 8)
-    for signature, encoding in _WIDE_ENCODINGS:
-        if signature.match(start):
-            return _transcoded(chunks, encoding, name)
-    return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
+    start, chunks = peek(chunks, 4)
+    encoding = json.detect_encoding(start)
+    is_binary = start.lstrip(b"\0") < b"\t"  # lcp's first bytes would pass for UTF-32
+    if is_binary or encoding.startswith("utf-8"):
+        return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
+    # Damage stays visible, so that the record which holds it is the one refused.
+    return map(str.encode, codecs.iterdecode(chunks, encoding, "backslashreplace"))
 
 
 def as_file(chunks: Chunks) -> io.BufferedReader:
@@ -76,17 +73,6 @@ def _frames(chunks: Chunks, new_frame: Callable[[], Any], name: str, kind: str) 
             f"{name}: the {kind} data is truncated. "
             "Copy or download the file again, or wait until its writer has finished."
         )
-
-
-def _transcoded(chunks: Chunks, encoding: str, name: str) -> Chunks:
-    try:
-        for text in codecs.iterdecode(chunks, encoding):
-            yield text.encode()
-    except UnicodeError as error:
-        raise InputError(
-            f"{name}: starts as {encoding.upper()} text, but is cut short or damaged. "
-            "Save it again as UTF-8."
-        ) from error
 
 
 class _ChunkFile(io.RawIOBase):

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kvtune.errors import InputError
 from kvtune.records.common import Notice, Settings
 from kvtune.traces.builder import TraceBuilder
+from kvtune.traces.formats.base.doubts import doubts_about
 from kvtune.traces.io.fields import AmbiguityError, BadRecordError, Fields
 from kvtune.traces.io.json_records import Record
 from kvtune.traces.io.sources import Source
+from kvtune.traces.io.times import Clock
 from kvtune.traces.limits import MAX_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Origin, Trace
@@ -27,6 +30,7 @@ class Reader(ABC):
         self.name = name
         self.options = options
         self.builder = TraceBuilder(keeps_content=options.keeps_content)
+        self.clock = Clock(options.time_unit, None)  # a format with a usual unit has its own
         self.settings: Settings = {}
         self.synthetic = False
         self._warnings: dict[str, str] = {}
@@ -70,7 +74,6 @@ class Reader(ABC):
 
     def read_records(self, source_name: str, records: Iterable[Record]) -> None:
         self._source_name, self._previous_ns = source_name, None
-        entries_before = self.entries_read
         for line, content in records:
             self._line = line
             try:
@@ -81,9 +84,6 @@ class Reader(ABC):
                 self.reject(error)
             except AmbiguityError as error:
                 raise InputError(f"{self.place}: {error}") from None
-        if self.entries_read == entries_before:
-            self._line = 1
-            self.tally("empty_files", "Some files gave no requests")
 
     def reject(self, error: BadRecordError) -> None:
         """Stop at the current record, or count it if bad ones are to be skipped."""
@@ -110,11 +110,13 @@ class Reader(ABC):
             **self.settings,
             "skip_bad_lines": self.options.skip_bad_lines,
         }
-        warnings = tuple(
-            Notice(code, text.replace("{count}", f"{self._tallies[code]:,}", 1))
+        trace = self.builder.finish(Origin(settings, (), self.synthetic))
+        warnings = {
+            code: Notice(code, text.replace("{count}", f"{self._tallies[code]:,}", 1))
             for code, text in self._warnings.items()
-        )
-        return self.builder.finish(Origin(settings, warnings, self.synthetic))
+        }
+        warnings |= {notice.code: notice for notice in doubts_about(trace, self.clock)}
+        return replace(trace, origin=replace(trace.origin, warnings=tuple(warnings.values())))
 
     def warn(self, code: str, message: str) -> None:
         self._warnings.setdefault(code, message)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from kvtune.errors import InputError, unknown_name
 from kvtune.traces.formats.base.salts import SPELLINGS
-from kvtune.traces.formats.tables.notation import DATE_ORDERS, DECIMAL_MARKS
+from kvtune.traces.formats.tables.notation import DECIMAL_MARKS
 from kvtune.traces.formats.tables.table import Table
-from kvtune.traces.io.fields import show
+from kvtune.traces.io.dates import DATE_ORDERS
+from kvtune.traces.io.fields import plain, show
 from kvtune.traces.io.times import NS_PER_UNIT
 
 REQUIRED = ("time", "input_tokens", "output_tokens")
@@ -57,11 +58,6 @@ class Column(NamedTuple):
     @property
     def hinted_unit(self) -> str | None:
         return next((hint for hint in self.hints if hint in NS_PER_UNIT), None)
-
-
-def plain(name: str) -> str:
-    """Spell a name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 _FIELD_OF = {plain(name): field for field, names in _USUAL_NAMES.items() for name in names.split()}

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from kvtune.traces.formats.tables.columns import plain, usual_field
+from kvtune.traces.formats.tables.columns import usual_field
 from kvtune.traces.formats.tables.table import Row, Table
-from kvtune.traces.io.fields import BadRecordError, as_number
+from kvtune.traces.io.fields import BadRecordError, as_number, plain
 from kvtune.traces.io.json_records import too_long
 from kvtune.traces.io.sources import Source
 from kvtune.traces.limits import MAX_RECORD_BYTES, MAX_TITLE_LINES
@@ -67,12 +67,14 @@ class CsvTable(Table):
     def _lines(self) -> Iterator[str]:
         # Bytes of a legacy code page stay distinct, and matter only in a column that is read.
         text = io.TextIOWrapper(self._source.stream, "utf-8", "backslashreplace", newline="")
-        number = 0
+        number, last = 0, ""
         while line := text.readline(MAX_RECORD_BYTES + 1):
-            number += 1
+            number, last = number + 1, line
             if len(line) > MAX_RECORD_BYTES:
                 raise too_long(self._source.name, number)
             yield line.removeprefix(_BOM)
+        if number > self._header.line and last.strip() and not last.endswith(("\n", "\r", '"')):
+            self.unended_line = number
 
     def _above_header(self, lines: Iterable[str]) -> Iterator[Row]:
         """Count the title rows. A request among them must not vanish as one."""

@@ -15,6 +15,10 @@ _SEPARATORS = str.maketrans(",;|", "   ")
 _WHOLE_NUMBERS = re.compile(r"(?:(?:0|[1-9][0-9]{0,19})(?: +|$))*+")
 _FLOAT = re.compile(r"-?\d{1,60}\.\d{0,60}(?:[eE][+-]?\d{1,3})?|-?\d[eE]\+\d{1,3}", re.ASCII)
 _NOT_AN_ID = re.compile(r"[\[\](){}]|\.\.\.|\u2026")
+# np.int64(7), array([7, 8], dtype=uint64) and tensor([7, 8]), as Python prints them
+_TYPED = re.compile(
+    r"\b(?:np\.\w{1,12}|array|tensor)\((\[[^\[\]()]*+\]|[^\[\](),]*+)(?:,[^()]*+)?\)"
+)
 _MISSING = ("null", "none", "nan")
 
 
@@ -30,6 +34,8 @@ def id_list(cell: object) -> list[Any]:
 
 
 def _parse(text: str) -> list[Any]:
+    if "(" in text:
+        text = _TYPED.sub(r"\1", text)
     if text.startswith("["):
         try:
             return _JSON_LIST.decode(text)
@@ -45,8 +51,8 @@ def _parse(text: str) -> list[Any]:
         return list(map(int, words))
     if stray := _NOT_AN_ID.search(text):
         raise BadRecordError(
-            f"block_ids holds {show(stray[0])}, so it is cut short or not a flat list",
-            "Export every id of the list",
+            f"block_ids holds {show(stray[0])}, so it is not a whole, flat list of plain ids",
+            "Export every id of the list, as a number or as text",
         )
     return [_id(word) for word in words]
 

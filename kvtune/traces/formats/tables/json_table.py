@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from kvtune.errors import InputError
 from kvtune.traces.formats.base.salts import SPELLINGS
-from kvtune.traces.formats.tables.columns import plain, unknown_column, usual_field
+from kvtune.traces.formats.tables.columns import unknown_column, usual_field
 from kvtune.traces.formats.tables.table import Row, Table
-from kvtune.traces.io.fields import BadRecordError, Fields, show
+from kvtune.traces.io.fields import BadRecordError, Fields, plain, show
 from kvtune.traces.io.sources import Source
 
 _SAMPLED_RECORDS = 100

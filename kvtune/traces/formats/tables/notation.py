@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from kvtune.traces.io.dates import as_iso, date_readings_ns
 from kvtune.traces.io.fields import AmbiguityError, BadRecordError, show
 
 DECIMAL_MARKS = _POINT, _COMMA = ("decimal-point", "decimal-comma")
-DATE_ORDERS = _DAY_FIRST, _MONTH_FIRST = ("day-first", "month-first")
 
 _GROUP_SPACES = " '\u00a0\u202f\u2019"
 _NUMBER_WITH = {
@@ -19,18 +19,6 @@ _NUMBER_WITH = {
 }
 # Excel shows a number of twelve digits or more with six, and saves what it shows.
 _ROUNDED = re.compile(r"\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|[2-9]\d)")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_TIME_OF_DAY = r",?[ T]+(?P<hour>\d\d?)(?P<rest>:[\d:.,]+)\s*(?P<half>[AP]M)?(?P<zone>.*)"
-_DATES = [
-    re.compile(date + _TIME_OF_DAY, re.ASCII | re.IGNORECASE)
-    for date in (
-        r"(?P<first>\d\d?)[/-](?P<second>\d\d?)[/-](?P<year>\d{4})",
-        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
-        r"(?P<year>\d{4})[/.](?P<month>\d\d?)[/.](?P<day>\d\d?)",
-        r"(?P<day>\d\d?)[ /-](?P<month>[a-z]{3,9})[ /-](?P<year>\d{4})",
-        r"(?P<month>[a-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
-    )
-]
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LONGEST_CELL = 200
 
@@ -47,7 +35,7 @@ class Notation:
         """Return a cell's reading under each convention that fits it, and note a sole one."""
         if len(text) > _LONGEST_CELL or _ISO_DATE.match(text):
             return {}
-        readings = _number_readings(text) or _date_readings(text)
+        readings = _number_readings(text) or ({} if is_count else _date_readings(text))
         if is_count and _POINT in readings and _COMMA in readings:
             # 4,808 tokens are whole only with a thousands comma.
             if not _is_whole(readings[_COMMA]):
@@ -101,28 +89,4 @@ def _is_whole(number: str) -> bool:
 
 
 def _date_readings(text: str) -> dict[str, str]:
-    text = text.replace("\u202f", " ")  # newer systems put this space before AM and PM
-    found = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
-    if not found:
-        return {}
-    parts = found.groupdict()
-    hour = int(parts["hour"])
-    if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"].upper() == "PM")
-    clock = f"{hour:02}{parts['rest']}{parts['zone']}"
-    if "first" in parts:
-        first, second = int(parts["first"]), int(parts["second"])
-        days = {_DAY_FIRST: (second, first), _MONTH_FIRST: (first, second)}
-    else:
-        days = {"": (_month_number(parts["month"]), int(parts["day"]))}
-    return {
-        order: f"{parts['year']}-{month:02}-{day:02} {clock}"
-        for order, (month, day) in days.items()
-        if 1 <= month <= len(_MONTHS)
-    }
-
-
-def _month_number(month: str) -> int:
-    if month.isdecimal():
-        return int(month)
-    return _MONTHS.index(name) + 1 if (name := month[:3].lower()) in _MONTHS else 0
+    return {order: as_iso(time_ns) for order, time_ns in date_readings_ns(text).items()}

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from kvtune.traces.formats.tables.columns import parse_columns, plain, usual_field
+from kvtune.traces.formats.tables.columns import parse_columns, usual_field
 from kvtune.traces.formats.tables.csv_table import CsvTable, find_header
 from kvtune.traces.formats.tables.json_table import JsonTable, names_in
 from kvtune.traces.formats.tables.table import Table
+from kvtune.traces.io.fields import plain
 from kvtune.traces.io.sources import Source
 from kvtune.traces.store import PARQUET_MAGIC
 

@@ -15,6 +15,7 @@ class Table(ABC):
     columns: list[str]  # nested ones have dotted names
     row_word = "line"
     title_lines = 0
+    unended_line: int | None = None  # the last, if nothing shows that it is whole
     lists_every_column = True
     point_is_decimal = True  # unless the cells show otherwise
 

@@ -102,7 +102,7 @@ class TextReader(Reader):
     def duration_s(self, fields: Fields, end_key: str | None, start_ns: int) -> float:
         if end_key is None:
             return math.nan
-        duration_s = (self.clock.read_ns(fields, end_key) - start_ns) / NS_PER_S
+        duration_s = (self.clock.read_end_ns(fields, end_key) - start_ns) / NS_PER_S
         if not 0 <= duration_s <= MAX_SPAN_S:
             self.tally("unknown_duration", "End times that don't fit their start were ignored")
             return math.nan

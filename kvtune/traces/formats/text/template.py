@@ -13,8 +13,8 @@ from kvtune.traces.formats.text.calls import IS_DEVELOPER, PARTS, Chat, Message
 from kvtune.traces.formats.text.messages import text_with_calls
 from kvtune.traces.formats.text.parts import parts_of, text_part
 from kvtune.traces.formats.text.values import as_json
+from kvtune.traces.io.dates import EPOCH
 from kvtune.traces.io.fields import BadRecordError, show
-from kvtune.traces.io.times import EPOCH
 
 # `generation` only marks the assistant's text for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from kvtune.traces.io.fields import BadRecordError, Fields
+from kvtune.traces.io.json_records import parse_json
 
 NO_FIELDS = Fields({}, "nothing")
 
@@ -35,8 +36,8 @@ def unpacked(fields: Fields, key: str) -> Any:
     if not isinstance(value, str) or not _JSON_START.match(value):
         return value
     try:
-        return msgspec.json.decode(value)
-    except msgspec.DecodeError:
+        return parse_json(value.encode())
+    except ValueError:
         # Prompts that are cut at the same length would look like one prompt.
         raise BadRecordError(
             f"{key} holds JSON that is cut off or broken", "Raise the logger's limit on lengths"
@@ -54,8 +55,8 @@ def section(fields: Fields, *keys: str) -> Fields:
 def parsed_if_json(value: Any) -> Any:
     if isinstance(value, str) and _JSON_START.match(value):
         try:
-            return msgspec.json.decode(value)
-        except msgspec.DecodeError:
+            return parse_json(value.encode())
+        except ValueError:
             pass
     return value
 
