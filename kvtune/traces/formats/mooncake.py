@@ -1,6 +1,5 @@
 """Mooncake JSONL, one request per line, with the dialects of aiperf, Dynamo's replay and GMI."""
 
-import math
 import re
 from collections.abc import Hashable
 
@@ -9,17 +8,12 @@ from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader
 from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
+from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.base.script_times import ScriptTimes
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.io.block_ids import check_id_count, ids_fit
 from kvtune.traces.io.fields import BadRecordError, Fields, as_number, show
-from kvtune.traces.io.times import (
-    EARLIEST_EPOCH_NS,
-    NS_PER_S,
-    NS_PER_UNIT,
-    TIME_LIKE_KEY,
-    elapsed_ns,
-)
+from kvtune.traces.io.times import EARLIEST_EPOCH_NS, TIME_LIKE_KEY, elapsed_ns
 from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
@@ -30,10 +24,11 @@ _ALIASES = {
     "timestamp": "created_time",
     "delay": "delay_ms",
 }
-_OTHER_FORMATS = {"chat_id": "bailian", "messages": "openai", "text_input": "openai"}
+_OTHER_FORMATS = {"chat_id": "bailian"} | dict.fromkeys(
+    ("messages", "text_input", "payload", "input_ids", "prompt_token_ids"), "openai"
+)
 _IDS_LIKE_KEY = re.compile(r"hashes|(?:block|chunk|hash)_ids")
 _GMI_BLOCK_TOKENS = 32
-_DOUBTFUL_REQUESTS_PER_S = 100
 
 
 class MooncakeReader(IdReader):
@@ -47,8 +42,6 @@ class MooncakeReader(IdReader):
         self._prompts = SessionPrompts(self, self.packer)
         self._is_gmi = False
         self._states_block_size = False
-        self._has_fractional_times = False
-        self._earliest_ns, self._latest_ns = math.inf, -math.inf
         self._retokenized = Retokenized()
 
     @staticmethod
@@ -90,7 +83,7 @@ class MooncakeReader(IdReader):
             tenant=fields.label("tenant") or fields.label("tenant_id"),
             # Held rows reach the builder after their file is closed, so they name its scope.
             namespace=self.scope,
-            salt=fields.label("cache_salt"),
+            salt=salt_of(fields),
             arrival_ns=self._arrival_ns(fields, time_key, conversation),  # last: it keeps state
         )
         self._times.note(request)
@@ -101,7 +94,7 @@ class MooncakeReader(IdReader):
         if not output_key:
             self.note_missing_output()
         if time_key:
-            self._note_time(request.arrival_ns)
+            self.note_order(request.arrival_ns)
 
     def finish(self) -> Trace:
         self._retokenized.check_block_size(self)
@@ -116,35 +109,11 @@ class MooncakeReader(IdReader):
         self._times.describe()
         self._prompts.describe()
         self._retokenized.describe(self)
-        self._doubt_time_unit()
         if self._is_gmi and self.options.block_tokens is None:
             self.warn(
                 "block_size_guessed",
                 "Times in epoch nanoseconds and short blocks mark a GMI trace, whose block size "
                 f"is undocumented. Each id was taken as {_GMI_BLOCK_TOKENS} tokens.",
-            )
-
-    def _note_time(self, arrival_ns: int) -> None:
-        self.note_order(arrival_ns)
-        self._has_fractional_times |= arrival_ns % NS_PER_UNIT["ms"] != 0
-        self._earliest_ns = min(self._earliest_ns, arrival_ns)
-        self._latest_ns = max(self._latest_ns, arrival_ns)
-
-    def _doubt_time_unit(self) -> None:
-        """Seconds with fractions, read as milliseconds, would be a thousand times the load."""
-        is_assumed = self.options.time_unit is None and self.clock.unit == self.default_time_unit
-        if (
-            not is_assumed
-            or not self._has_fractional_times
-            or self._earliest_ns >= EARLIEST_EPOCH_NS
-        ):
-            return
-        span_s = (self._latest_ns - self._earliest_ns) / NS_PER_S
-        if 0 < span_s * _DOUBTFUL_REQUESTS_PER_S < len(self.builder):
-            self.warn(
-                "time_unit_assumed",
-                f"The timestamps were read as ms, which gives {len(self.builder) / span_s:,.0f} "
-                "requests a second. If they are seconds, pass --time-unit s.",
             )
 
     def _arrival_ns(self, fields: Fields, time_key: str | None, session: Hashable) -> int:
