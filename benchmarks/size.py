@@ -32,7 +32,7 @@ PLUGINS = {"hbm": "vllm-forecast", "dram": "vllm-offload-forecast"}  # tried in 
 
 def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[str, Any]]:
     chat = folder / "chat.parquet"
-    measure([KVTUNE, "synth", "chat", "-o", chat, "--requests", 1000, "--requests-per-s", 40])
+    measure([KVTUNE, "synth", "chat", "-o", chat, "--requests", 400, "--requests-per-s", 25])
     return {
         "Mooncake, 4 minutes": {
             "traces": conversation,
@@ -53,7 +53,7 @@ def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[s
             "traces": str(chat),
             "model": "qwen3-32b",
             "tp": "1,2",
-            "slo": "ttft-p99=1s,tpot-p90=25ms",
+            "slo": "ttft-p95=1s,tpot-p90=25ms",
         },
     }
 

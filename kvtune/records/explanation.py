@@ -111,6 +111,8 @@ class ServedHits(Record):
 
 
 class Explanation(TraceDocument, kw_only=True):
+    """`hit_tokens` and the tokens of all `causes` add up to the trace's input tokens."""
+
     is_unlimited: bool
     hit_tokens: int
     tiers: list[TierHits]

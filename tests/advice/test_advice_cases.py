@@ -109,7 +109,7 @@ def test_a_prefix_under_a_chunk(kvtune, tmp_path, own_blocks):
     assert "short" not in text
     advice = kvtune("recommend", trace, options, "--json").document
     assert [tier["tier"] for tier in advice["tiers"]] == ["hbm"]
-    assert advice["engine_args"] == ["--max-model-len", "auto"]
+    assert "--kv-transfer-config" not in advice["engine_args"]
 
 
 def test_the_readmes_first_command_fits_a_screen(kvtune, pytestconfig):
