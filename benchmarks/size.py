@@ -52,7 +52,7 @@ def workloads(conversation: str, agentic: str, folder: Path) -> dict[str, dict[s
         "Chat (synthetic)": {
             "traces": str(chat),
             "model": "qwen3-32b",
-            "tp": "1,2",
+            "tp": "2",
             "slo": "ttft-p95=1s,tpot-p90=25ms",
         },
     }

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,3 +61,9 @@ def letters(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_interrupts():
+    """A background job inherits an ignored SIGINT, and the tests that send one would hang."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -246,3 +246,11 @@ def test_absurd_questions_are_refused_before_the_trace_is_read(kvtune, options, 
     done = kvtune("size missing.jsonl --model llama-3.1-8b", options)
     assert done.code == 2
     assert message in " ".join(done.err.split())
+
+
+def test_a_split_gets_a_router_of_its_own(kvtune, tmp_path):
+    """The cheapest fleet in the benchmark's grid is this split. Another router suits it unsplit."""
+    kvtune("synth chat --requests 400 --requests-per-s 25 -o", path := tmp_path / "chat.parquet")
+    options = "--model qwen3-32b --tp 2 --slo ttft-p95=1s,tpot-p90=25ms --gpu-price h100=2.5,h200=3"
+    best = kvtune("size", path, options, "--json").document["best"]
+    assert (best["gpu"], best["replicas"], best["prefill_replicas"]) == ("h100", 3, 2)

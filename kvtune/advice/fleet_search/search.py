@@ -132,9 +132,13 @@ class FleetSearch:
             return []
         best = self._nearest(tried)
         while best.prefill_servers and 1 < ratio(best) < _PROMISING_SPLIT * ratio(choice):
-            before, best = best, self._nearest([best, *self.moves.splits(best)])
+            others = [each for each in self.moves.splits(best) if each.prefill_servers]
+            before, best = best, self._nearest([best, *others])
             if best == before:
                 break
+        if best.prefill_servers and 1 < ratio(best) < _PROMISING_SPLIT * ratio(choice):
+            # The router was chosen for replicas that also decode.
+            best = self._nearest([best, *self.moves.routers(best)])
         return [best]
 
     def _nearby(self, choice: Choice) -> list[Choice]:
