@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from kvtune.cache.moves import MoveLog, Reason
 from kvtune.cache.tier import Tier
-from kvtune.native.jit import out_of_line
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Struct
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
@@ -50,17 +49,16 @@ class Hierarchy(Struct):
     ledger: Ledger
     log: MoveLog
 
-    @out_of_line
     def let_time_pass(self, now: Moment, is_queued: bool) -> None:
         """Show a new request to the tiers that see it at this stage: queued, or first looked up.
 
         What expires in one moves to an exclusive tier below.
         """
         for level in range(self.tiers.length()):
-            tier = item_at(self.tiers, level)
+            tier = self.tiers.at(level)
             tier.clear_moves()
             if tier.is_exclusive:
-                tier.offered.add_reversed(item_at(self.tiers, level - 1).evicted)
+                tier.offered.add_reversed(self.tiers.at(level - 1).evicted)
                 if tier.offered.size.blocks:
                     tier.store(tier.offered, now, 0, 0)
                     self.book_moves(level, now)
@@ -83,7 +81,7 @@ class Hierarchy(Struct):
     def search(self, first_level: int, wanted: Spans, found_blocks: int, tokens: int) -> int:
         last = self.tiers.length() - 1
         for level in range(first_level, last + 1):
-            tier = item_at(self.tiers, level)
+            tier = self.tiers.at(level)
             tier.served.clear()
             tier.cache.match(wanted, tier.served)
             if self.stops_at_first_miss:
@@ -103,23 +101,22 @@ class Hierarchy(Struct):
         """
         self.store_between(first_level, self.published_level, offered, now)
 
-    @out_of_line
     def publish(self, blocks: int, now: Moment) -> None:
         """Give the first `blocks` of a computed prompt to the tier that other replicas read."""
         self.prompt.set_to_path(self.tree, self.last_run[now.request])
         self.prompt.keep_above(blocks)
-        item_at(self.tiers, self.published_level).served.clear()
+        self.tiers.at(self.published_level).served.clear()
         self.store_between(self.published_level, self.tiers.length(), self.prompt, now)
 
     def store_between(self, first_level: int, end_level: int, offered: Spans, now: Moment) -> None:
         top = 0  # the tiers from here down to the current one never share a block
         for level in range(first_level, end_level):
-            tier = item_at(self.tiers, level)
+            tier = self.tiers.at(level)
             tier.clear_moves()
             if tier.is_exclusive:
                 for above in range(top, level):
-                    tier.cache.remove(item_at(self.tiers, above).admitted, tier.promoted)
-                item_at(self.tiers, level - 1).pass_down(offered, tier.offered)
+                    tier.cache.remove(self.tiers.at(above).admitted, tier.promoted)
+                self.tiers.at(level - 1).pass_down(offered, tier.offered)
                 offered = tier.offered
             elif tier.rules.is_plain:
                 top, offered = level, self.prompt
@@ -132,14 +129,14 @@ class Hierarchy(Struct):
             self.book_moves(level, now)
             self.follow_moves(level, offered, now)
             if tier.is_exclusive:
-                displaced = item_at(self.tiers, level - 1).evicted.size.blocks
+                displaced = self.tiers.at(level - 1).evicted.size.blocks
                 waited = min(displaced, tier.admitted.size.blocks)
                 self.ledger.waited_blocks[level, now.request] += waited
 
     def book_hits(self, request: int) -> None:
         """Enter the latest look-up as what `request` got."""
         for level in range(self.tiers.length()):
-            self.ledger.hit_blocks[level, request] = item_at(self.tiers, level).served.size.blocks
+            self.ledger.hit_blocks[level, request] = self.tiers.at(level).served.size.blocks
         cost, saved, holes, miss_end = self.prefix_cost, 0.0, 0, 0
         for span in self.missing.rows[: self.missing.size.spans]:
             if span.depth > miss_end:
@@ -152,7 +149,7 @@ class Hierarchy(Struct):
         self.note_use(request)
 
     def book_moves(self, level: int, now: Moment) -> None:
-        tier = item_at(self.tiers, level)
+        tier = self.tiers.at(level)
         self.ledger.written_blocks[level, now.request] += tier.admitted.size.blocks
         if not len(self.log.rows):
             return
@@ -166,7 +163,7 @@ class Hierarchy(Struct):
 
     def loaded_blocks(self, level: int, request: int) -> float:
         """The size of what the latest look-up takes from a tier."""
-        return float(item_at(self.tiers, level).served.size.blocks)
+        return float(self.tiers.at(level).served.size.blocks)
 
     def junction_tokens(self, request: int) -> int:
         """How far the latest look-up found pages, if it couldn't resume there."""

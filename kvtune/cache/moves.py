@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.native.jit import out_of_line
 from kvtune.native.structs import Row, Struct, Table, new_row, new_table
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
@@ -35,7 +34,6 @@ class MoveLog(Struct):
         if len(self.rows):
             self.append(level, reason, spans, now)
 
-    @out_of_line
     def append(self, level: int, reason: Reason, spans: Spans, now: Moment) -> None:
         for span in spans.rows[: spans.size.spans]:
             if self.size.moves == len(self.rows):

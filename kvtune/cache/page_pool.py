@@ -7,8 +7,6 @@ import numpy as np
 from kvtune.cache.hierarchy import Hierarchy
 from kvtune.cache.pinned import PinnedBlocks
 from kvtune.cache.pool import Pool
-from kvtune.native.jit import out_of_line
-from kvtune.native.pointers import item_at
 from kvtune.native.structs import Row, new_row
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
@@ -42,7 +40,6 @@ class PagePool(Pool):
         blocks = self.hierarchy.tiers.first.cache.blocks
         return int(min(blocks.held + blocks.reserved - self.pinned.total(), self.free_pages()))
 
-    @out_of_line
     def look_up(self, row: Row, request: int) -> int:
         return self.hierarchy.look_up(request, row.tokens)
 
@@ -86,7 +83,6 @@ class PagePool(Pool):
     def can_extend(self, requests: int) -> bool:
         return requests <= self.free_pages()
 
-    @out_of_line
     def extend(self, row: Row, now: Moment, tokens: int) -> None:
         top, pages = self.hierarchy.tiers.first, self.pages_for(tokens)
         self.counts.anonymous_pages += pages - row.pages
@@ -96,7 +92,6 @@ class PagePool(Pool):
         top.cache.make_room(self.counts.anonymous_pages, now, top.evicted)
         self.pass_on(now, 0)
 
-    @out_of_line
     def release(self, row: Row, now: Moment, is_finished: bool) -> None:
         """Output that no other request could hit enters the cache only here, all at once."""
         blocks = min(row.computed_tokens // self.page_tokens, row.known_blocks)
@@ -115,7 +110,6 @@ class PagePool(Pool):
         self.counts.anonymous_pages += pages - row.working_pages
         row.working_pages = pages
 
-    @out_of_line
     def hold(self, row: Row, now: Moment, pages: int, blocks: int, offered_blocks: int) -> None:
         """Grow a request to `pages` and pin its first `blocks`. Offer some to the tiers below."""
         hierarchy, piece, top = self.hierarchy, self.piece, self.hierarchy.tiers.first
@@ -129,13 +123,12 @@ class PagePool(Pool):
         self.pinned.add(piece)
         self.pass_on(now, offered_blocks)
 
-    @out_of_line
     def pass_on(self, now: Moment, offered_blocks: int) -> None:
         """Let the lower tiers follow what the top one has just done with `piece`."""
         hierarchy = self.hierarchy
         hierarchy.book_moves(0, now)
         hierarchy.follow_moves(0, self.piece, now)
-        demotes = hierarchy.tiers.length() > 1 and item_at(hierarchy.tiers, 1).is_exclusive
+        demotes = hierarchy.tiers.length() > 1 and hierarchy.tiers.at(1).is_exclusive
         if offered_blocks or demotes:
             hierarchy.prompt.keep_above(offered_blocks)
             hierarchy.store_from(1, self.piece, now)

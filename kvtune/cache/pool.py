@@ -1,7 +1,6 @@
 """What a scheduler asks of a hierarchy whose top tier is shared by running requests."""
 
 from kvtune.cache.hierarchy import Hierarchy
-from kvtune.native.pointers import item_at
 from kvtune.native.structs import Row, Struct
 from kvtune.policies.core.interface import Moment
 
@@ -79,7 +78,7 @@ class Pool(Struct):
         """How long the latest look-up's hits take to reach the top tier over idle links."""
         hierarchy, total_s = self.hierarchy, 0.0
         for level in range(1, hierarchy.tiers.length()):
-            block_s = item_at(hierarchy.tiers, level).link.block_s
+            block_s = hierarchy.tiers.at(level).link.block_s
             total_s += hierarchy.loaded_blocks(level, request) * block_s
         return total_s
 
@@ -87,7 +86,7 @@ class Pool(Struct):
         """Queue the latest look-up's hits on their links, and return when all have arrived."""
         hierarchy, ready_s = self.hierarchy, now.time_s
         for level in range(1, hierarchy.tiers.length()):
-            link = item_at(hierarchy.tiers, level).link
+            link = hierarchy.tiers.at(level).link
             load_s = hierarchy.loaded_blocks(level, now.request) * link.block_s
             if load_s:
                 link.free_s = max(link.free_s, now.time_s) + load_s

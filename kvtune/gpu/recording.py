@@ -12,7 +12,6 @@ from kvtune.cache.hybrid.points import ResumePoints
 from kvtune.cache.hybrid.sides import Side
 from kvtune.cache.tier import Tier
 from kvtune.native.jit import kernel
-from kvtune.native.pointers import item_at
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
 from kvtune.sim.replay import replay_requests
@@ -146,7 +145,7 @@ def _serve(hierarchy: Hierarchy, now: Moment) -> None:
 
 @kernel
 def _match_side(points: ResumePoints, side: int, wanted: Spans, held: Spans) -> None:
-    item_at(points.sides, side).held.cache.match(wanted, held)
+    points.sides.at(side).held.cache.match(wanted, held)
 
 
 def _moves(tier: Tier) -> Moves:

@@ -1,5 +1,6 @@
-"""Bit masks in kernels, through the processor's own instructions."""
+"""The bits of integers in kernels."""
 
+import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from kvtune.native.jit import helper
@@ -32,3 +33,9 @@ def highest_stretch(mask: int) -> tuple[int, int]:
     """Return [lo, hi) of the highest unbroken stretch of set bits."""
     hi = highest_bit(mask) + 1
     return highest_bit(~mask & bits_between(0, hi)) + 1, hi
+
+
+@helper
+def widened(number: int) -> int:
+    """As an int64. In a kernel, `int` leaves a narrower integer as it is."""
+    return np.int64(number)  # type: ignore[return-value]

@@ -16,16 +16,14 @@ from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
 from kvtune.native.disk_cache import keep_on_disk
-from kvtune.native.inline_only import InlineOnly
+from kvtune.native.pipelines import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they run without reference counting, which would otherwise cost an
 # atomic operation per array on every call.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_INLINED = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
-
-_out_of_line: set[object] = set()
+_JIT_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True}
 
 type_of = numba.typeof  # so that no import of numba comes before this package's check
 
@@ -35,30 +33,22 @@ _IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
 
 def helper(function: Function) -> Function:
     """Let kernels call `function`. Called from Python, it runs as Python."""
-    options = _INLINED | {"forceinline": function not in _out_of_line}
-    return cast(Function, register_jitable(pipeline_class=InlineOnly, **options)(function))
-
-
-def out_of_line(function: Function) -> Function:
-    """Mark a large method with several callers, so that a kernel holds one copy of its code."""
-    _out_of_line.add(function)
-    return function
+    return cast(Function, register_jitable(pipeline_class=HelperCompiler, **_JIT_OPTIONS)(function))
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. It runs without the GIL."""
-    return _lazily_compiled(_versioned(function))
-
-
-def kernel_for(owner: type, function: Function) -> Function:
-    """Return a kernel like `function` that is cached beside the class `owner` and for it alone."""
-    return _lazily_compiled(_versioned(function, owner))
+    copy = _versioned(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_JIT_OPTIONS)(copy)
+    keep_on_disk(dispatcher, copy)
+    return cast(Function, dispatcher)
 
 
 def c_function_for(owner: type, function: Function, signature: str, **constants: object) -> Any:
     """Compile `function` for the class `owner`, with `constants` as globals, to a C function."""
     copy = _versioned(function, owner, constants)
-    compiled = CFunc(copy, sigutils.normalize_signature(signature), {}, dict(_OPTIONS))
+    parsed = sigutils.normalize_signature(signature)
+    compiled = CFunc(copy, parsed, {}, dict(_OPTIONS), KernelCompiler)
     keep_on_disk(compiled, copy)
     compiled.compile()
     return compiled
@@ -77,12 +67,6 @@ def on_compile(callback: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", Listener()):
         yield
-
-
-def _lazily_compiled(function: Function) -> Function:
-    dispatcher = numba.njit(nogil=True, **_INLINED)(function)
-    keep_on_disk(dispatcher, function)
-    return cast(Function, dispatcher)
 
 
 def _versioned(

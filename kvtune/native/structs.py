@@ -1,28 +1,23 @@
 """Classes whose fields and methods work inside kernels.
 
-numba's own classes can't be cached on disk, but named tuples can. A Struct is a named tuple with
+numba's own classes can't be cached on disk, but a Struct can. It is a named tuple with
 inheritance, whose methods numba resolves at compile time. Whatever changes lives in its arrays.
 """
 
 import inspect
 import mmap
 from collections import namedtuple
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
 from numba import types
-from numba.core.datamodel.models import OpaqueModel, TupleModel
-from numba.core.typing.templates import (
-    AbstractTemplate,
-    AttributeTemplate,
-    infer_getattr,
-    make_callable_template,
-)
-from numba.extending import lower_builtin, register_model, typeof_impl
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
+from numba.extending import lower_builtin, typeof_impl
 from numpy.typing import DTypeLike, NDArray
 
-from kvtune.native.jit import helper
+from kvtune.native.jit import helper, type_of
+from kvtune.native.layout import StructType, words_of
 
 Table: TypeAlias = Any  # an array of rows with named fields: `table[i].field`
 Row: TypeAlias = Any  # one such row; passed by reference, but copied if a kernel returns it
@@ -30,13 +25,9 @@ Row: TypeAlias = Any  # one such row; passed by reference, but copied if a kerne
 _SMALL_BYTES = 2**16
 
 
-class _StructClass(type):
-    """A metaclass, by which numba tells that a kernel constructs a Struct."""
-
-
 @dataclass_transform(frozen_default=True)
-class Struct(tuple[Any, ...], metaclass=_StructClass):
-    """Declare fields as annotations. Methods are compiled; class methods stay in Python."""
+class Struct(tuple[Any, ...]):
+    """Declare fields as annotations. Methods are compiled; only Python can make a Struct."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
 
@@ -45,6 +36,18 @@ class Struct(tuple[Any, ...], metaclass=_StructClass):
         layout = namedtuple("layout", cls._fields)  # type: ignore[misc]
         for name in ("__new__", "_asdict", *cls._fields):
             setattr(cls, name, vars(layout)[name])
+
+    @cached_property
+    def _numba_type(self) -> StructType:
+        return StructType(type(self), [type_of(field) for field in self])
+
+    @cached_property
+    def _words(self) -> NDArray[np.int64]:
+        return np.fromiter(words_of(self), np.int64)
+
+    @cached_property
+    def _address(self) -> int:
+        return self._words.ctypes.data
 
 
 def new_array(length: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -70,62 +73,18 @@ def new_row(**fields: type) -> Row:
     return new_table(1, **fields)[0]
 
 
-class StructType(types.NamedTuple):  # type: ignore[misc]
-    """All that is registered here hangs on this type, so other named tuples stay as they are."""
-
-
-class _StructClassType(types.NamedTupleClass):  # type: ignore[misc]
-    def get_impl_key(self, signature: Any) -> Any:
-        """Have numba build a Struct as it does any named tuple."""
-        return types.NamedTupleClass
-
-
-register_model(_StructClassType)(OpaqueModel)
-typeof_impl.register(_StructClass, lambda cls, _: _StructClassType(cls))
-
-
-@typeof_impl.register(Struct)  # type: ignore[untyped-decorator]
-def _type_of_struct(struct: Struct, context: Any) -> Any:
-    return StructType([typeof_impl(field, context) for field in struct], type(struct))
+typeof_impl.register(Struct, lambda struct, _: struct._numba_type)
 
 
 @infer_getattr
-class _Construction(AttributeTemplate):  # type: ignore[misc]
-    key = _StructClassType
-
-    def resolve___call__(self, class_type: Any) -> Any:
-        cls = class_type.instance_class
-        fields = inspect.signature(cls)
-
-        def typer(*args: Any, **kwargs: Any) -> Any:
-            return StructType(list(map(_widened, fields.bind(*args, **kwargs).args)), cls)
-
-        typer.pysig = fields  # type: ignore[attr-defined]
-        return types.Function(make_callable_template(self.key, typer))
-
-
-@register_model(StructType)
-class _PassedWhole(TupleModel):  # type: ignore[misc]
-    """Pass a Struct as one argument. numba would spell out its hundreds of words in every call."""
-
-    def get_argument_type(self) -> Any:
-        return self.get_value_type()
-
-    def as_argument(self, builder: Any, value: Any) -> Any:
-        return value
-
-    from_argument = as_argument
-
-
-@infer_getattr
-class _MethodLookup(AttributeTemplate):  # type: ignore[misc]
+class _Attributes(AttributeTemplate):  # type: ignore[misc]
     key = StructType
 
-    def generic_resolve(self, struct_type: Any, name: str) -> Any:
+    def generic_resolve(self, struct_type: StructType, name: str) -> Any:
         method = getattr(struct_type.instance_class, name, None)
         if inspect.isfunction(method):
             return types.BoundFunction(_call_template(method), struct_type)
-        return None
+        return struct_type.fields.get(name)
 
 
 @cache

@@ -2,8 +2,9 @@
 
 import math
 
+from kvtune.native.bits import widened
 from kvtune.native.jit import helper, kernel
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Struct
 from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import Moment
@@ -34,14 +35,14 @@ def run_events(fleet: Fleet, most_arrivals: int) -> int:
         fleet.quiet.insert(index, math.inf, index)
     while arrived < most_arrivals:
         index, arrival_s = due.lowest(), arrivals.next_s()
-        if not _run_replica(fleet, item_at(replicas, index), arrival_s):
+        if not _run_replica(fleet, replicas.at(index), arrival_s):
             if arrival_s == math.inf:
                 _meter_to_the_end(replicas)
                 break
-            now, arrived = Moment(arrivals.take(), arrival_s), arrived + 1
+            now, arrived = Moment(widened(arrivals.take()), arrival_s), arrived + 1
             index = fleet.router.route(replicas, now)
-            item_at(replicas, index).receive(now)
-        replica = item_at(replicas, index)
+            replicas.at(index).receive(now)
+        replica = replicas.at(index)
         state = replica.state
         due.update(index, state.clock_s, index + (not state.is_in_step) * replicas.length())
         _note_quiet(fleet, replica)
@@ -90,6 +91,6 @@ def _note_quiet(fleet: Fleet, replica: Scheduler) -> None:
 def _meter_to_the_end(replicas: StructList[Scheduler]) -> None:
     end_s = 0.0
     for index in range(replicas.length()):
-        end_s = max(end_s, item_at(replicas, index).state.metered_s)
+        end_s = max(end_s, replicas.at(index).state.metered_s)
     for index in range(replicas.length()):
-        item_at(replicas, index).meter(end_s)
+        replicas.at(index).meter(end_s)

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from kvtune.native.jit import out_of_line
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.traces.tree import Floats, Int64s
 
@@ -31,7 +30,6 @@ class Timeline(Struct):
         timeline.scale["slice_s"] = _FIRST_SLICE_S
         return timeline
 
-    @out_of_line
     def add(self, start_s: float, end_s: float, levels: tuple[int, int, int, int, int]) -> None:
         while end_s >= _SLICES * self.scale.slice_s:
             self.double_slices()

@@ -13,7 +13,7 @@ from kvtune.cache.plan import TierSpec
 from kvtune.native.disk_cache import WRITING
 from kvtune.native.jit import on_compile
 from kvtune.policies.spec import PolicySpec
-from kvtune.sim.replay import compile_replay
+from kvtune.sim.replay import one_block_caches
 
 _GRACE_S = 0.5  # a process that takes longer to leave is still importing, and has written nothing
 
@@ -59,4 +59,4 @@ def _leave_when_dismissed() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_leave_when_dismissed, daemon=True).start()
     for policy in sys.argv[1:]:
-        compile_replay((TierSpec(PolicySpec.parse(policy), 1),))
+        one_block_caches([TierSpec(PolicySpec.parse(policy), 1)]).add_replica()

@@ -52,7 +52,7 @@ class Replayer:
         """Load or compile what replays of `plans` need, so that none is timed while it waits."""
         for specs in plans:
             least = tuple(replace(spec, capacity_blocks=1, spare_bytes=0) for spec in specs)
-            compile_replay(least, self.serving and self.serving.hybrid_setup(specs))
+            _compile_replay(least, self.serving and self.serving.hybrid_setup(specs))
 
     def in_pages(
         self, specs: Sequence[TierSpec]
@@ -137,9 +137,13 @@ def _replay_steps(
 
 
 @cache
-def compile_replay(specs: tuple[TierSpec, ...], hybrid: HybridSetup | None = None) -> None:
-    """Replay one block. A policy's code may depend on its level, but not on the trace."""
+def _compile_replay(specs: tuple[TierSpec, ...], hybrid: HybridSetup | None) -> None:
+    _driver(one_block_caches(specs, hybrid), specs[0])(0, 1)
+
+
+def one_block_caches(specs: Sequence[TierSpec], hybrid: HybridSetup | None = None) -> Caches:
+    """Enough to compile with: a policy's code may depend on its level, but not on the trace."""
     one, block_tokens = np.ones(1, np.int64), hybrid.page_tokens if hybrid else 1
     tree, last_run = tree_of(Prefixes(0 * one, NO_REQUEST * one), one)
     trace = Trace(tree, block_tokens, np.zeros(1), last_run, block_tokens * one, one)
-    _driver(Caches(trace, np.arange(2.0), specs, hybrid=hybrid), specs[0])(0, 1)
+    return Caches(trace, np.arange(2.0), specs, hybrid=hybrid)

@@ -6,7 +6,7 @@ import numpy as np
 
 from kvtune.cache.pinned import PinnedBlocks
 from kvtune.engines.routers import OwnIndex
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Struct
 from kvtune.policies.classic.lru import Lru
 from kvtune.policies.core.cache import Cache
@@ -52,11 +52,11 @@ class RouterIndex(Struct):
 
     def guessed_blocks(self, replica: int) -> int:
         self.found.clear()
-        item_at(self.sent, replica).match(self.prompt, self.found)
+        self.sent.at(replica).match(self.prompt, self.found)
         return int(self.found.size.blocks)
 
     def note_sent(self, replica: int, now: Moment) -> None:
-        cache = item_at(self.sent, replica)
+        cache = self.sent.at(replica)
         self.found.clear()
         cache.make_room(cache.acquire(self.prompt, now), now, self.found)
         self.found.clear()
@@ -64,15 +64,15 @@ class RouterIndex(Struct):
         cache.release(self.prompt, now)
 
     def unfinished_blocks(self, replica: int) -> int:
-        return item_at(self.unfinished, replica).count_of(self.prompt)
+        return self.unfinished.at(replica).count_of(self.prompt)
 
     def active_blocks(self, replica: int) -> int:
         """The distinct blocks of its unfinished prompts, with this one."""
-        held = item_at(self.unfinished, replica)
+        held = self.unfinished.at(replica)
         return int(held.total() + self.prompt.size.blocks - held.count_of(self.prompt))
 
     def note_start(self, replica: int) -> None:
-        item_at(self.unfinished, replica).add(self.prompt)
+        self.unfinished.at(replica).add(self.prompt)
 
     def note_end(self, replica: int) -> None:
-        item_at(self.unfinished, replica).take_back(self.prompt)
+        self.unfinished.at(replica).take_back(self.prompt)

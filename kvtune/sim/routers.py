@@ -15,7 +15,7 @@ from kvtune.engines.routers import (
     Scoring,
     Weights,
 )
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Struct, Table, new_row, new_table
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.policies.core.per_trace import once_per_trace
@@ -101,7 +101,7 @@ class Router(Struct):
             self.survey_loads(replicas)
         for turn in range(count if count > 1 else 0):
             index = (self.state.next_in_turn + turn) % count
-            score = self.score(item_at(replicas, index), row, now.request)
+            score = self.score(replicas.at(index), row, now.request)
             if score < lowest:
                 chosen, lowest = index, score
         offer, self.home[self.conversation[now.request]] = self.offers[chosen], chosen
@@ -117,7 +117,7 @@ class Router(Struct):
     def least_filled_decoder(self, replicas: StructList[Scheduler]) -> int:
         chosen, fewest_pages = 0, 2**62
         for index in range(len(self.offers), replicas.length()):
-            replica = item_at(replicas, index)
+            replica = replicas.at(index)
             pages = replica.pool.used_pages() + replica.state.waiting_pages
             if pages < fewest_pages:
                 chosen, fewest_pages = index, pages
@@ -136,7 +136,7 @@ class Router(Struct):
         self.state.most_coming_tokens = 0
         for index in range(len(self.offers)):
             replica, offer, most_tokens = (
-                item_at(replicas, index),
+                replicas.at(index),
                 self.offers[index],
                 row.tokens - 1,
             )
@@ -145,7 +145,7 @@ class Router(Struct):
             offer.load_s, offer.coming_tokens = pool.load_s(request), offer.hit_tokens
             offer.known_blocks = self.sent.guessed_blocks(index) if self.guesses_hits else 0
             for level in range(len(self.tier_weights)):
-                served = item_at(pool.hierarchy.tiers, level).served
+                served = pool.hierarchy.tiers.at(level).served
                 offer.known_blocks += self.tier_weights[level] * served.size.blocks
             if self.scoring == _LEAST_DELAY and replica.state.unprefilled:
                 sent_tokens = self.sent.unfinished_blocks(index) * pool.page_tokens
@@ -159,7 +159,7 @@ class Router(Struct):
         state.least_waiting = state.least_unfinished = 2**62
         state.most_waiting = state.most_unfinished = 0
         for index in range(len(self.offers)):
-            replica = item_at(replicas, index)
+            replica = replicas.at(index)
             state.least_waiting = min(state.least_waiting, replica.waiting.length())
             state.most_waiting = max(state.most_waiting, replica.waiting.length())
             state.least_unfinished = min(state.least_unfinished, replica.unfinished())

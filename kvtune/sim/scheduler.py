@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from kvtune.cache.pool import Pool
+from kvtune.native.bits import widened
 from kvtune.native.structs import Row, Struct, Table, new_row
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.sim.arrivals import Arrivals
@@ -98,7 +99,7 @@ class Scheduler(Struct):
                     must_sort = False
                 if not (self.waiting.first_came_by(seen_step) and self.admit_next(budget, now_s)):
                     break
-            now = Moment(self.running[place], now_s)
+            now = Moment(widened(self.running[place]), now_s)
             row, place = self.requests[now.request], place + 1
             start = int(row.computed_tokens)
             if not may_decode and start >= row.input_tokens and start + 1 == row.tokens:
@@ -131,7 +132,7 @@ class Scheduler(Struct):
 
     def admit_next(self, budget: int, now_s: float) -> bool:
         """Start the first waiting request if it passes the fit test. It never preempts."""
-        state, pool, now = self.state, self.pool, Moment(self.waiting.first(), now_s)
+        state, pool, now = self.state, self.pool, Moment(widened(self.waiting.first()), now_s)
         row = self.requests[now.request]
         if not row.was_looked_up:
             row.was_looked_up = True
@@ -179,7 +180,7 @@ class Scheduler(Struct):
         while not self.pool.can_compute(self.requests[now.request], now, tokens):
             state.running -= 1
             victim = int(self.running[state.running])
-            self.release(Moment(victim, now.time_s), False)
+            self.release(Moment(widened(victim), now.time_s), False)
             self.waiting.push_front(victim)
             state.waiting_pages += self.pool.pages_for(self.requests[victim].tokens)
             state.preemptions += 1
@@ -203,7 +204,7 @@ class Scheduler(Struct):
         self.meter(now_s)
         state.is_in_step = False
         for request in self.running[: state.running]:
-            row, now = self.requests[request], Moment(request, now_s)
+            row, now = self.requests[request], Moment(widened(request), now_s)
             has_token = row.is_in_step and row.computed_tokens == row.tokens
             row.is_in_step = False
             if has_token and not row.prefilled_s:

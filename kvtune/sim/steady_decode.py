@@ -2,6 +2,7 @@
 
 import math
 
+from kvtune.native.bits import widened
 from kvtune.native.jit import helper
 from kvtune.policies.core.interface import Moment
 from kvtune.sim.scheduler import Scheduler
@@ -34,7 +35,7 @@ def run_steady_steps(replica: Scheduler, until_s: float) -> None:
             for request in running:
                 row = requests[request]
                 if row.ready_s <= began_s and row.tokens + steps > pool.room_tokens(row):
-                    pool.extend(row, Moment(request, now_s), row.tokens + steps)
+                    pool.extend(row, Moment(widened(request), now_s), row.tokens + steps)
         replica.gaps.add(end_s - now_s, batch_size)
         steps, now_s = steps + 1, end_s
     if steps:

@@ -8,8 +8,6 @@ from kvtune.cache.pool import Pool
 from kvtune.engines.engine import Batching
 from kvtune.engines.sglang.batching import LONGEST_PREFIX_FIRST
 from kvtune.engines.vllm.batching import cache_aware_admission
-from kvtune.native.jit import out_of_line
-from kvtune.native.pointers import item_at
 from kvtune.native.structs import Row, Struct, Table, new_row
 from kvtune.policies.core.interface import NONE
 from kvtune.records.choices import SchedulePolicy
@@ -74,7 +72,6 @@ class WaitingQueue(Struct):
     def can_sort(self) -> bool:
         return len(self.sorted_requests) > 0
 
-    @out_of_line
     def sort_by_hits(self, pool: Pool, seen_step: int) -> None:
         """Sort those that came by `seen_step`, stably. Preempted requests stay at the front."""
         if self.length() > self.sorts_up_to or pool.used_pages() < self.sorts_from_pages:
@@ -86,7 +83,7 @@ class WaitingQueue(Struct):
             row, hit_blocks = self.requests[request], 0
             pool.look_up(row, request)
             for level in range(min(self.sorts_by_tiers, tiers.length())):
-                hit_blocks += item_at(tiers, level).served.size.blocks
+                hit_blocks += tiers.at(level).served.size.blocks
             hit_blocks = 2**62 if row.was_admitted else hit_blocks
             while place and hits[place - 1] < hit_blocks:
                 requests[place], hits[place] = requests[place - 1], hits[place - 1]

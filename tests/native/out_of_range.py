@@ -5,10 +5,10 @@ from unittest.mock import patch
 import numpy as np
 
 from kvtune.native.jit import kernel
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
+from kvtune.native.structs import Struct
 from kvtune.policies.classic.fifo import CACHED, Fifo
 from kvtune.policies.core.block_policy import queue_parts
-from kvtune.policies.core.interface import Moment
 from kvtune.policies.spec import PolicySpec
 from tests.support.driver import Driver
 from tests.support.traces import letters, trace_of
@@ -32,11 +32,15 @@ def in_a_policy():
     return driver.use(driver.prompt(0))
 
 
+class Numbered(Struct):
+    number: int
+
+
 @kernel
-def _second_request(moments):
-    return item_at(moments, 1).request
+def _second_number(items):
+    return items.at(1).number
 
 
 def in_a_struct_list():
-    first, rows = StructList.of([Moment(3, 0.0), Moment(7, 0.0)])
-    return _second_request(StructList(first, rows[:1]))
+    first, addresses = StructList.of([Numbered(3), Numbered(7)])
+    return _second_number(StructList(first, addresses[:1]))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numba.core.datamodel import default_manager, models
 
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Struct, new_row, new_table
 
 
@@ -47,7 +47,7 @@ def test_a_list_reaches_each_struct_and_keeps_its_arrays_alive():
     @numba.njit(_nrt=False)
     def add_to_each(tallies):
         for index in range(tallies.length()):
-            item_at(tallies, index).add(0)
+            tallies.at(index).add(0)
 
     rows = [new_row(value=np.int64) for _ in range(3)]
     items = [ScaledTally(row, np.array([10 + n]), n + 1) for n, row in enumerate(rows)]
@@ -66,23 +66,38 @@ def test_a_table_starts_zeroed_and_its_rows_are_references():
     assert table.tolist() == [(0, 0.0), (0, 0.5)]
 
 
-class Pair(Struct):
-    first: int
-    second: int
-
-    def total(self):
-        return self.first + self.second
+class Limits(NamedTuple):
+    is_set: bool
+    narrow: np.int32
+    share: np.float32
 
 
-def test_a_struct_made_in_a_kernel_is_like_one_made_in_python():
-    @numba.njit
-    def either(given, made_here):
-        pair = Pair(second=20, first=1) if made_here else given
-        return pair, pair.total()
+class EveryKind(Struct):
+    limits: Limits
+    tally: Tally
+    grid: np.ndarray
+    negative: int
+    ratio: float
 
-    assert either(Pair(3, 4), False) == (Pair(3, 4), 7)
-    assert either(Pair(3, 4), True) == (Pair(1, 20), 21)
-    assert type(either(Pair(3, 4), True)[0]) is Pair
+
+def test_a_kernel_reads_every_kind_of_field():
+    @numba.njit(_nrt=False)
+    def fields(every):
+        every.tally.add(1)
+        return every.limits, every.grid[1, 1], every.grid.shape, every.negative, every.ratio
+
+    tally = Tally(new_row(value=np.int64), np.array([1, 10]))
+    every_third_column = np.arange(18, dtype=np.int16).reshape(2, 9)[:, ::3]
+    limits = Limits(True, np.int32(-7), np.float32(0.25))
+    every = EveryKind(limits, tally, every_third_column, -(2**62), -1.5)
+    assert fields(every) == ((True, -7, 0.25), 12, (2, 3), -(2**62), -1.5)
+    assert tally.totals.value == 10
+
+
+def test_a_list_refuses_items_that_a_kernel_would_misread():
+    row = new_row(value=np.int64)
+    with pytest.raises(TypeError, match="same types"):
+        StructList.of([Tally(row, np.array([1])), Tally(row, np.array([1.0]))])
 
 
 class Foreign(NamedTuple):

@@ -6,8 +6,7 @@ from kvtune.cache.hierarchy import Hierarchy
 from kvtune.cache.hybrid.marks import Marks
 from kvtune.cache.hybrid.points import NO_POINT, ResumePoints
 from kvtune.cache.hybrid.sides import Side
-from kvtune.native.jit import out_of_line
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Table
 from kvtune.policies.core.interface import NONE, Moment
 from kvtune.policies.core.spans import Spans
@@ -30,7 +29,6 @@ class HybridHierarchy(Hierarchy):
         self.prompt.set_to_path(self.tree, self.last_run[request])
         return self.resume_from(0, self.prompt, 0, request, tokens)
 
-    @out_of_line
     def resume_from(
         self, first_level: int, wanted: Spans, hit_pages: int, request: int, tokens: int
     ) -> int:
@@ -43,12 +41,12 @@ class HybridHierarchy(Hierarchy):
             if hit_pages < limit:
                 depth = limit
                 if self.has_sides():
-                    points = item_at(self.points, level)
+                    points = self.points.at(level)
                     depth = points.deepest_resume(self.prompt, limit, unit_pages)
                 if depth > hit_pages:
                     hit_pages, resume.level = depth, level
         for level in range(first_level, self.tiers.length()):
-            item_at(self.tiers, level).served.keep_above(hit_pages)
+            self.tiers.at(level).served.keep_above(hit_pages)
         self.missing.clear()
         self.missing.add_slice(self.prompt, hit_pages, self.prompt.size.blocks)
         resume.hit_tokens = hit_pages * marks.page_tokens
@@ -59,10 +57,10 @@ class HybridHierarchy(Hierarchy):
         return self.points.first.sides.first.reach_pages > 0
 
     def loaded_blocks(self, level: int, request: int) -> float:
-        weight = item_at(self.tiers, level).served.size.blocks * self.page_weight
+        weight = self.tiers.at(level).served.size.blocks * self.page_weight
         resume, sides = self.resumes[request], self.points.first.sides
         for index in range(sides.length() if resume.level == level else 0):
-            side = item_at(sides, index)
+            side = sides.at(index)
             weight += (
                 min(side.reach_pages, resume.hit_tokens // self.marks.page_tokens) * side.weight
             )
@@ -74,7 +72,7 @@ class HybridHierarchy(Hierarchy):
     def working_blocks(self, tokens: int, new_tokens: int) -> int:
         sides, weight = self.points.first.sides, 0.0
         for index in range(sides.length()):
-            side = item_at(sides, index)
+            side = sides.at(index)
             weight += (
                 (not side.pool_pages) * self.working_pages(side, tokens, new_tokens) * side.weight
             )
@@ -88,21 +86,20 @@ class HybridHierarchy(Hierarchy):
 
     def note_use(self, request: int) -> None:
         for level in range(self.tiers.length()):
-            tier = item_at(self.tiers, level)
-            item_at(self.points, level).horizon.use(self.prompt, tier.cache.blocks.reserved)
+            tier = self.tiers.at(level)
+            self.points.at(level).horizon.use(self.prompt, tier.cache.blocks.reserved)
             extra_blocks = self.loaded_blocks(level, request) - tier.served.size.blocks
             self.ledger.extra_loaded_blocks[level, request] = round(extra_blocks)
 
-    @out_of_line
     def follow_moves(self, level: int, offered: Spans, now: Moment) -> None:
         """Points go where their pages have gone, and the request leaves its own."""
-        tier, points = item_at(self.tiers, level), item_at(self.points, level)
+        tier, points = self.tiers.at(level), self.points.at(level)
         extra_weight = tier.admitted.size.blocks * (self.page_weight - 1)
         if self.has_sides():
             below, top = level + 1, level
-            if below == self.tiers.length() or not item_at(self.tiers, below).is_exclusive:
+            if below == self.tiers.length() or not self.tiers.at(below).is_exclusive:
                 below = NONE
-            while item_at(self.tiers, top).is_exclusive:
+            while self.tiers.at(top).is_exclusive:
                 top -= 1
             self.move_points(level, tier.promoted, top)
             self.move_points(level, tier.evicted, below)
@@ -124,15 +121,14 @@ class HybridHierarchy(Hierarchy):
             self.reserve(level)
         self.ledger.written_blocks[level, now.request] += round(extra_weight)
 
-    @out_of_line
     def move_points(self, level: int, spans: Spans, to_level: int) -> None:
-        points = item_at(self.points, level)
+        points = self.points.at(level)
         for span in spans.rows[: spans.size.spans]:
             point = points.deepest_in(span.run, span.hi)
             while point != NO_POINT and points.rows[point].page >= span.lo:
                 row = points.rows[point]
                 if to_level != NONE:
-                    others = item_at(self.points, to_level)
+                    others = self.points.at(to_level)
                     if not others.is_stale(row.run, row.used):
                         others.keep(row.run, row.page, row.used, row.extra_pages)
                         self.reserve(to_level)
@@ -140,8 +136,8 @@ class HybridHierarchy(Hierarchy):
                 point = int(row.shallower)
 
     def reserve(self, level: int) -> None:
-        weight = item_at(self.points, level).totals.shared_weight
-        item_at(self.tiers, level).cache.blocks.reserved = weight / self.page_weight
+        weight = self.points.at(level).totals.shared_weight
+        self.tiers.at(level).cache.blocks.reserved = weight / self.page_weight
 
     def keep_marked(self, points: ResumePoints, offered: Spans, request: int) -> None:
         marks, resume, tokens = self.marks, self.resumes[request], self.input_tokens[request]
@@ -189,7 +185,7 @@ class HybridHierarchy(Hierarchy):
         is_new = offered.rows[0].depth * self.marks.page_tokens >= self.resumes[request].hit_tokens
         new_tokens = is_new * offered.size.blocks * self.marks.page_tokens + 1
         for index in range(points.sides.length()):
-            side = item_at(points.sides, index)
+            side = points.sides.at(index)
             own = self.working_pages(side, tokens, new_tokens)
             others = max(self.load.running - 1, 0) * self.working_pages(side, tokens, 1)
             # Its new point is among what it works on.

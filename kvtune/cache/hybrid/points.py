@@ -7,8 +7,7 @@ import numpy as np
 
 from kvtune.cache.hybrid.horizon import LruHorizon
 from kvtune.cache.hybrid.sides import Side
-from kvtune.native.jit import out_of_line
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
@@ -56,7 +55,7 @@ class ResumePoints(Struct):
         """The deepest that a prompt can resume here, up to `depth`."""
         side, agreeing = 0, 0
         while agreeing < self.sides.length() and depth:
-            found = item_at(self.sides, side).deepest_resume(prompt, depth, unit_pages)
+            found = self.sides.at(side).deepest_resume(prompt, depth, unit_pages)
             agreeing = agreeing + 1 if found == depth else 1
             side, depth = (side + 1) % self.sides.length(), found
         return depth
@@ -68,7 +67,6 @@ class ResumePoints(Struct):
             point = int(self.rows[point].shallower)
         return point
 
-    @out_of_line
     def keep(self, run: int, page: int, used: int, extra_pages: int) -> int:
         """Add the point after `page`, or refresh it."""
         deeper, point = NO_POINT, int(self.deepest[run])
@@ -99,7 +97,6 @@ class ResumePoints(Struct):
             run = int(self.tree.parent[run])
             above = NO_POINT if run == NO_RUN else int(self.deepest[run])
 
-    @out_of_line
     def drop(self, point: int) -> None:
         row = self.rows[point]
         self.hold_sides(row, False)
@@ -132,7 +129,7 @@ class ResumePoints(Struct):
 
     def fits(self, room_weight: float) -> bool:
         for side in range(self.sides.length()):
-            if item_at(self.sides, side).overflows(0):
+            if self.sides.at(side).overflows(0):
                 return False
         return bool(self.totals.shared_weight <= room_weight)
 
@@ -147,12 +144,11 @@ class ResumePoints(Struct):
         else:
             self.rows[deeper].shallower = shallower
 
-    @out_of_line
     def hold_sides(self, point: Row, is_held: bool) -> None:
         totals = self.totals
         totals.shared_weight = 0.0
         for index in range(self.sides.length()):
-            side = item_at(self.sides, index)
+            side = self.sides.at(index)
             pages = side.reach_pages + point.extra_pages * (not side.is_state)
             self.set_window(point.run, point.page + 1, pages)
             if is_held:

@@ -1,12 +1,13 @@
 """A cache of any policy, as drivers see it: compiled once, whatever policies there are."""
 
 from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from kvtune.native.bits import widened
 from kvtune.native.jit import c_function_for, kernel, type_of
-from kvtune.native.pointers import C_SIGNATURE, Bytes, call, pack, read
+from kvtune.native.pointers import C_SIGNATURE, Addresses, addresses_of, call, read
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.interface import Moment, Policy
 from kvtune.policies.core.spans import Spans
@@ -18,7 +19,7 @@ _POLICY_TYPE: Any = None
 _CALL_TYPE: Any = None
 
 
-class _Call(Struct):
+class _Call(NamedTuple):
     operation: int
     spans: Spans
     blocks: int
@@ -30,7 +31,7 @@ class Cache(Struct):
     """The operations of `Policy`, with the accounting that no policy is trusted with."""
 
     entry_point: int
-    policy: Bytes
+    policy: Addresses
     capacity_blocks: int
     blocks: Row
 
@@ -40,25 +41,25 @@ class Cache(Struct):
         # `reserved` is room that the driver uses for something else.
         counts = ("held", "reserved", "admitted", "evicted", "peak")
         blocks = new_row(**dict.fromkeys(counts, np.int64))
-        return cls(entry_point, pack([policy]), capacity_blocks, blocks)
+        return cls(entry_point, addresses_of([policy]), capacity_blocks, blocks)
 
     def match(self, spans: Spans, cached: Spans) -> None:
-        _send(self, _Call(_MATCH, spans, 0, Moment(0, 0.0), cached))
+        _send(self, _MATCH, spans, 0, Moment(0, 0.0), cached)
 
     def acquire(self, spans: Spans, now: Moment) -> int:
-        return _send(self, _Call(_ACQUIRE, spans, 0, now, spans))
+        return _send(self, _ACQUIRE, spans, 0, now, spans)
 
     def make_room(self, blocks: int, now: Moment, evicted: Spans) -> bool:
         """Evict until `blocks` more would fit, and say whether they do."""
         shortfall = self.blocks.held + self.blocks.reserved + blocks - self.capacity_blocks
         if shortfall <= 0:
             return True
-        freed = _send(self, _Call(_EVICT, evicted, shortfall, now, evicted))
+        freed = _send(self, _EVICT, evicted, shortfall, now, evicted)
         self.count_evicted(freed)
         return bool(freed >= shortfall)
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
-        inserted = _send(self, _Call(_ADMIT, spans, 0, now, admitted))
+        inserted = _send(self, _ADMIT, spans, 0, now, admitted)
         self.blocks.held += inserted
         self.blocks.admitted += inserted
         self.blocks.peak = max(self.blocks.peak, self.blocks.held)
@@ -66,13 +67,13 @@ class Cache(Struct):
             raise AssertionError("a policy holds more than its capacity")
 
     def release(self, spans: Spans, now: Moment) -> None:
-        _send(self, _Call(_RELEASE, spans, 0, now, spans))
+        _send(self, _RELEASE, spans, 0, now, spans)
 
     def remove(self, spans: Spans, removed: Spans) -> None:
-        self.blocks.held -= _send(self, _Call(_REMOVE, spans, 0, Moment(0, 0.0), removed))
+        self.blocks.held -= _send(self, _REMOVE, spans, 0, Moment(0, 0.0), removed)
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.count_evicted(_send(self, _Call(_ADVANCE, evicted, 0, now, evicted)))
+        self.count_evicted(_send(self, _ADVANCE, evicted, 0, now, evicted))
 
     def has_filled(self) -> bool:
         return bool(self.blocks.evicted or self.blocks.peak == self.capacity_blocks)
@@ -83,7 +84,12 @@ class Cache(Struct):
 
 
 @kernel
-def _send(cache: Cache, message: _Call) -> int:
+def _send(
+    cache: Cache, operation: int, spans: Spans, blocks: int, now: Moment, output: Spans
+) -> int:
+    # The policy reads this from memory, so no narrower integer may stand in for an int64.
+    moment = Moment(widened(now.request), float(now.time_s))
+    message = _Call(operation, spans, widened(blocks), moment, output)
     reply: int = call(cache.entry_point, cache.policy.ctypes.data, message)
     if not reply:
         raise AssertionError("a policy raised the exception that is printed above")

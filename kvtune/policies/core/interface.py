@@ -1,7 +1,7 @@
 """What every eviction policy offers, and what it is built from."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from kvtune.native.structs import Struct
 from kvtune.policies.core.spans import Spans
@@ -36,7 +36,7 @@ class Setup:
         return min(2 * self.capacity_blocks + ghost_blocks, self.trace.unique_blocks)
 
 
-class Moment(Struct):
+class Moment(NamedTuple):
     """The request that is being served, and the time."""
 
     request: int

@@ -11,7 +11,7 @@ from kvtune.engines.vllm.slots.index import ABSENT, GROUP_BITS
 from kvtune.engines.vllm.slots.path import Path
 from kvtune.engines.vllm.slots.store import NO_SLOT, Slots
 from kvtune.engines.vllm.slots.tips import Tips
-from kvtune.native.jit import helper, out_of_line
+from kvtune.native.jit import helper
 from kvtune.native.structs import Row, Struct, Table, new_array, new_table
 from kvtune.traces.tree import Int32s
 
@@ -147,7 +147,6 @@ class Group(Struct):
         self.slots.unpin(self.sources[seat : seat + 1])
         self.sources[seat] = NO_SLOT
 
-    @out_of_line
     def allocate(self, seat: int, stop: int, checkpoint: int) -> None:
         held, end = self.held[seat], blocks_for(stop, self.block_tokens)
         inner = self.checkpoint_block(stop, checkpoint)
@@ -156,14 +155,12 @@ class Group(Struct):
             self.tables[seat, block] = self.slots.take() if is_needed else NO_SLOT
         held.end = max(held.end, end)
 
-    @out_of_line
     def release_below(self, seat: int, floor: int) -> None:
         held = self.held[seat]
         floor = min(floor, held.end)
         self.slots.unpin(self.tables[seat, held.first : floor])
         held.first = max(held.first, floor)
 
-    @out_of_line
     def give_keys(self, seat: Row, start: int, stop: int, checkpoint: int) -> None:
         """Make findable what is to be kept of the tokens from `start` to `stop`."""
         block_tokens, last_hit = self.block_tokens, seat.last_hit_tokens

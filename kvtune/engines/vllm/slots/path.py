@@ -5,7 +5,6 @@ from typing import Self
 import numpy as np
 
 from kvtune.engines.vllm.slots.index import ABSENT, GROUP_BITS
-from kvtune.native.jit import out_of_line
 from kvtune.native.structs import Row, Struct, new_row
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import NO_RUN, Int32s, Tree
@@ -29,7 +28,6 @@ class Path(Struct):
         state["run"] = NO_RUN
         return cls(trace.tree, trace.last_run, int(trace.block_tokens), pages, state)
 
-    @out_of_line
     def follow(self, request: int) -> None:
         tree, state, run = self.tree, self.state, self.last_run[request]
         if run == state.run:

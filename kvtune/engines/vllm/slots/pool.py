@@ -12,8 +12,7 @@ from kvtune.cache.pool import Pool
 from kvtune.engines.vllm.slots.group import FULL, RECURRENT, Group, blocks_for
 from kvtune.engines.vllm.slots.path import Path
 from kvtune.engines.vllm.slots.store import Slots
-from kvtune.native.jit import out_of_line
-from kvtune.native.pointers import StructList, item_at
+from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Table, new_row, new_table
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.pool import Pool as Numbers
@@ -89,7 +88,6 @@ class SlotPool(Pool):
     def free_slots(self) -> int:
         return int(self.slots.total - self.slots.counts.pinned - self.state.reserved_slots)
 
-    @out_of_line
     def look_up(self, row: Row, request: int) -> int:
         """What it finds is noted in the next free seat, for `admit`."""
         hierarchy, marks, groups = self.hierarchy, self.marks, self.groups
@@ -98,11 +96,11 @@ class SlotPool(Pool):
         self.path.follow(request)
         hit, longest = marks.in_units(min(row.tokens - 1, self.path.state.tokens)), 0
         for number in range(groups.length()):
-            if item_at(groups, number).kind == FULL:
-                hit = longest = item_at(groups, number).leading_hit(row.seat, hit)
+            if groups.at(number).kind == FULL:
+                hit = longest = groups.at(number).leading_hit(row.seat, hit)
         number = agreeing = 0
         while agreeing < groups.length():
-            group = item_at(groups, number)
+            group = groups.at(number)
             found = hit if group.kind == FULL else group.resumable_hit(row.seat, hit)
             agreeing = agreeing + 1 if found == hit else 1
             number, hit = (number + 1) % groups.length(), found
@@ -128,14 +126,14 @@ class SlotPool(Pool):
         seat.last_hit_tokens = marks.last_hit(row.input_tokens)
         seat.prompt_end_tokens = marks.prompt_end(row.input_tokens)
         for number in range(groups.length()):
-            item_at(groups, number).set_hit(row.seat, hit, seat.hit_tokens)
+            groups.at(number).set_hit(row.seat, hit, seat.hit_tokens)
         return pages
 
     def take_over(self, row: Row, tokens: int) -> int:
         seat = self.seats[row.seat]
         seat.hit_tokens = tokens
         for number in range(self.groups.length()):
-            item_at(self.groups, number).set_hit(row.seat, seat.local_tokens, tokens)
+            self.groups.at(number).set_hit(row.seat, seat.local_tokens, tokens)
         return tokens // self.page_tokens
 
     def step_end(self, row: Row, start: int, budget: int) -> int:
@@ -163,13 +161,12 @@ class SlotPool(Pool):
             return int(seat.last_hit_tokens)
         return last_block_start if self.marks.rules.retention_tokens else 0
 
-    @out_of_line
     def slots_to_admit(self, seat: Row, stop: int, reserved: int) -> int:
         """For its first step and, as far as vLLM counts them, for the first `reserved` tokens."""
         needed, start = 0, int(seat.hit_tokens)
         in_flight_tokens = self.marks.step_tokens * (1 + self.is_async)
         for number in range(self.groups.length()):
-            group = item_at(self.groups, number)
+            group = self.groups.at(number)
             end = max(stop, reserved)
             if group.kind not in (FULL, RECURRENT):
                 end = max(stop, min(reserved, group.window_tokens + in_flight_tokens))
@@ -182,24 +179,24 @@ class SlotPool(Pool):
         room = self.free_slots() - spare_pages / self.slot_pages
         hits = 0
         for number in range(self.groups.length()):
-            held = item_at(self.groups, number).held[row.seat]
+            held = self.groups.at(number).held[row.seat]
             hits += held.end - held.first
         if needed + hits <= room:
             return True  # even if no other request holds any of them
         for number in range(self.groups.length()):
-            needed += item_at(self.groups, number).idle_hits(row.seat)
+            needed += self.groups.at(number).idle_hits(row.seat)
         return needed <= room
 
     def admit(self, row: Row, now: Moment, blocks: int, reserved: int, offered_blocks: int) -> None:
         seat, hierarchy = self.seats[row.seat], self.hierarchy
         self.state.next_seat = self.seat_numbers.take() + 1
         for number in range(self.groups.length()):
-            item_at(self.groups, number).pin_hits(row.seat)
+            self.groups.at(number).pin_hits(row.seat)
         seat.step_start = seat.step_end = seat.room_tokens = seat.hit_tokens
         seat.is_steady = False
         if seat.hit_tokens > seat.local_tokens:
             for number in range(self.groups.length()):
-                group = item_at(self.groups, number)
+                group = self.groups.at(number)
                 group.allocate(row.seat, seat.hit_tokens, 0)
                 group.give_keys(seat, seat.local_tokens, seat.hit_tokens, 0)
             wanted = self.slots_to_admit(seat, seat.hit_tokens + 1, reserved)
@@ -234,7 +231,6 @@ class SlotPool(Pool):
         self.prepare(row, now, tokens - 1, tokens)
         self.run_step(row, now, tokens - 1, tokens)
 
-    @out_of_line
     def prepare(self, row: Row, now: Moment, start: int, stop: int) -> int:
         """Release what lies under each group's floor, and count the slots that a step needs."""
         seat = self.seats[row.seat]
@@ -242,30 +238,28 @@ class SlotPool(Pool):
         done = seat.step_start if self.is_async else start
         needed, checkpoint = 0, self.checkpoint(seat, start, stop)
         for number in range(self.groups.length()):
-            group = item_at(self.groups, number)
+            group = self.groups.at(number)
             answer = group.answer_block(seat, done)
             group.release_below(row.seat, group.floor(done) if answer < 0 else answer)
             needed += group.slots_needed(seat, start, stop, checkpoint)
         return needed
 
-    @out_of_line
     def run_step(self, row: Row, now: Moment, start: int, stop: int) -> None:
         seat, groups = self.seats[row.seat], self.groups
         self.path.follow(now.request)
         checkpoint, room_tokens = self.checkpoint(seat, start, stop), 2**31 - 1
         for number in range(groups.length()):
-            group = item_at(groups, number)
+            group = groups.at(number)
             group.copy_source(seat, start)
             group.allocate(row.seat, stop, checkpoint)
             room_tokens = min(room_tokens, group.held[row.seat].end * group.block_tokens)
         for number in range(groups.length()):
-            item_at(groups, number).give_keys(seat, start, stop, checkpoint)
-            item_at(groups, number).release_source(row.seat)
+            groups.at(number).give_keys(seat, start, stop, checkpoint)
+            groups.at(number).release_source(row.seat)
         seat.is_steady = seat.step_start >= row.input_tokens and stop - seat.step_start <= 2
         seat.room_tokens = room_tokens if seat.is_steady else stop
         seat.step_start, seat.step_end = start, stop
 
-    @out_of_line
     def catch_up(self, seat: Row, now: Moment, tokens: int) -> None:
         """Key what was decoded since the request's latest step here, and end its reservation."""
         self.path.follow(now.request)
@@ -273,15 +267,14 @@ class SlotPool(Pool):
         seat.reserved_slots = 0
         if tokens > seat.step_end:
             for number in range(self.groups.length()):
-                item_at(self.groups, number).give_keys(seat, seat.step_end, tokens, 0)
+                self.groups.at(number).give_keys(seat, seat.step_end, tokens, 0)
             seat.step_start, seat.step_end = tokens - 1, tokens
 
-    @out_of_line
     def release(self, row: Row, now: Moment, is_finished: bool) -> None:
         seat, counts, state = self.seats[row.seat], self.slots.counts, self.state
         self.catch_up(seat, now, row.computed_tokens)
         for number in range(self.groups.length()):
-            item_at(self.groups, number).finish(seat, row.computed_tokens, is_finished)
+            self.groups.at(number).finish(seat, row.computed_tokens, is_finished)
         self.seat_numbers.give_back(row.seat - 1)
 
         blocks = self.hierarchy.tiers.first.cache.blocks

@@ -5,7 +5,6 @@ from typing import Self
 import numpy as np
 
 from kvtune.engines.vllm.slots.index import ABSENT, KeyIndex
-from kvtune.native.jit import out_of_line
 from kvtune.native.structs import Row, Struct, new_array, new_row
 from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
@@ -90,7 +89,6 @@ class Slots(Struct):
         self.idle.lengths[first.queue] -= count
         self.counts.pinned += count
 
-    @out_of_line
     def unpin(self, slots: Int32s) -> None:
         """From the last to the first, so that a prompt's tail is evicted before its head."""
         links, end = self.idle.links, -1 - _CACHED
