@@ -1,43 +1,28 @@
 """Collect requests in the order read, and make a Trace of them."""
 
-import math
 from array import array
-from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtune.errors import InputError
-from kvtune.traces.chains import ChainTable, IdSpace
-from kvtune.traces.io.block_ids import ID_BYTES
+from kvtune.traces.chains import ChainTable, SeenIds
+from kvtune.traces.columns import ABSENT, KeyNumbers, Keys, extend
 from kvtune.traces.io.times import NS_PER_S, span_error
 from kvtune.traces.limits import MAX_SPAN_S, MAX_TIME_NS
 from kvtune.traces.numbering import renumbered, turns_of
 from kvtune.traces.prefixes import prefixes_of
-from kvtune.traces.texts import NO_TEXT, Passage, Texts
+from kvtune.traces.requests import Request, Requests
+from kvtune.traces.texts import NO_TEXT, Texts
 from kvtune.traces.trace import UNKNOWN, Content, Labels, Origin, Trace, kept_tokens
-from kvtune.traces.tree import NO_CHAIN, Int32s, Int64s, build_tree
+from kvtune.traces.tree import Int32s, Int64s, build_tree
 
+__all__ = ["Request", "Requests", "TraceBuilder"]
 
-class Request(NamedTuple):
-    """A checked request. `packed_ids` covers at least its full blocks, or is None if unknown."""
-
-    arrival_ns: int
-    input_tokens: int
-    output_tokens: int
-    block_tokens: int
-    packed_ids: bytes | None
-    model: str | None = None
-    conversation: Hashable | None = None
-    duration_s: float = math.nan
-    stop_reason: str | None = None
-    tenant: str | None = None
-    request_type: str | None = None
-    namespace: Hashable | None = None  # of its ids, which mean nothing in another
-    salt: Hashable | None = None  # or an adapter: only equal ones share blocks
-    served_hit_tokens: int | None = None
-    passages: Sequence[Passage] = ()  # where content is kept
+_BATCH_BYTES = 4 * 2**20
+_BYTES_PER_REQUEST = 400  # beside its ids
 
 
 class TraceBuilder:
@@ -51,14 +36,16 @@ class TraceBuilder:
         self._keeps_output = keeps_output
         self.block_tokens: int | None = None
         self._table = ChainTable()
-        self._spaces: dict[Hashable, IdSpace] = {}
+        self._seen, self._spaces = SeenIds(self._table), KeyNumbers()
         self.requests_without_ids = 0
+        self._waiting: list[Request] = []
+        self._waiting_bytes = 0
         self._arrival_ns = array("q")
         self._chain = array("q")
         self._input_tokens = array("q")
         self._output_tokens = array("q")
-        self._duration_s = array("d")
-        self._served_hit_tokens = array("q")
+        self._duration_s = _OptionalColumn("d", np.nan)
+        self._served_hit_tokens = _OptionalColumn("q", UNKNOWN)
         self._model = _KeyColumn()
         self._stop_reason = _KeyColumn()
         self._conversation = _KeyColumn()
@@ -66,57 +53,79 @@ class TraceBuilder:
         self._request_type = _KeyColumn()
 
     def __len__(self) -> int:
-        return len(self._chain)
+        return len(self._chain) + len(self._waiting)
 
     def start_scope(self) -> None:
         """Forget all ids so far: later requests share no block with earlier ones."""
-        self._spaces.clear()
+        self._flush()
+        self._seen, self._spaces = SeenIds(self._table), KeyNumbers()
         if self.content:
             self.content.unsalted.start_scope()
 
     def add(self, request: Request) -> None:
-        """Add a request, whose block size must be that of the others."""
+        """Add a request, whose block size must be that of the others. It waits for a batch."""
         if abs(request.arrival_ns) >= MAX_TIME_NS:
             raise span_error()
         self.block_tokens = request.block_tokens
-        self._chain.append(self._insert(request))
-        self._arrival_ns.append(request.arrival_ns)
-        self._input_tokens.append(request.input_tokens)
-        self._output_tokens.append(request.output_tokens)
-        self._duration_s.append(request.duration_s)
-        served = request.served_hit_tokens
-        # A prompt that was tokenized again can be shorter than the server's.
-        served = UNKNOWN if served is None else min(served, request.input_tokens)
-        self._served_hit_tokens.append(served)
+        self.requests_without_ids += request.packed_ids is None
         if self.content:
             self.content.add(request)
-        self._model.append(request.model)
-        self._stop_reason.append(request.stop_reason)
-        self._conversation.append(request.conversation)
-        self._tenant.append(request.tenant)
-        self._request_type.append(request.request_type)
+        self._waiting.append(request._replace(passages=()) if request.passages else request)
+        self._waiting_bytes += len(request.packed_ids or b"") + _BYTES_PER_REQUEST
+        if self._waiting_bytes > _BATCH_BYTES:
+            self._flush()
+
+    def add_batch(self, requests: Requests) -> None:
+        """Add requests whose times are within MAX_TIME_NS."""
+        self._flush()
+        self.block_tokens = requests.block_tokens
+        self.requests_without_ids += int((requests.packed_ids.counts == ABSENT).sum())
+        if self.content:
+            self.content.add_batch(requests)
+        self._append(requests)
 
     def resize_blocks(self, block_tokens: int) -> None:
         """Choose the block size anew, which only requests without ids allow."""
         if self.requests_without_ids < len(self):
             raise ValueError("ids fix the block size")
-        self.block_tokens, self._table = block_tokens, ChainTable()
-        blocks = (tokens // block_tokens for tokens in self._input_tokens)
-        self._chain = array("q", map(self._unshared_chain, blocks))
+        self._flush()
+        self.block_tokens, self._table, self._chain = block_tokens, ChainTable(), array("q")
+        blocks = np.asarray(self._input_tokens) // block_tokens
+        extend(self._chain, self._table.add_unshared(blocks))
 
-    def _unshared_chain(self, blocks: int) -> int:
-        return self._table.add(NO_CHAIN, 0) if blocks else NO_CHAIN
+    def _flush(self) -> None:
+        if self._waiting:
+            requests = Requests.of(self._waiting)
+            self._waiting, self._waiting_bytes = [], 0
+            self._append(requests)
 
-    def _insert(self, request: Request) -> int:
-        kept_output = max(request.output_tokens - 1, 0) if self._keeps_output else 0
-        blocks = (request.input_tokens + kept_output) // request.block_tokens
-        if request.packed_ids is None:
-            self.requests_without_ids += 1
-            return self._unshared_chain(blocks)
-        space = (request.model, request.namespace, request.salt)
-        if space not in self._spaces:
-            self._spaces[space] = IdSpace(self._table)
-        return self._spaces[space].insert(request.packed_ids[: blocks * ID_BYTES])
+    def _append(self, requests: Requests) -> None:
+        first_row = len(self._chain)
+        extend(self._chain, self._insert(requests))
+        extend(self._arrival_ns, requests.arrival_ns)
+        extend(self._input_tokens, requests.input_tokens)
+        extend(self._output_tokens, requests.output_tokens)
+        if (duration_s := requests.duration_s) is not None and not np.isnan(duration_s).all():
+            self._duration_s.put(first_row, duration_s)
+        if (served := requests.served_hit_tokens) is not None and (served != UNKNOWN).any():
+            # A prompt that was tokenized again can be shorter than the server's.
+            self._served_hit_tokens.put(first_row, np.minimum(served, requests.input_tokens))
+        self._model.put(first_row, requests.model)
+        self._stop_reason.put(first_row, requests.stop_reason)
+        self._conversation.put(first_row, requests.conversation)
+        self._tenant.put(first_row, requests.tenant)
+        self._request_type.put(first_row, requests.request_type)
+
+    def _insert(self, requests: Requests) -> Int64s:
+        tokens = kept_tokens(requests.input_tokens, requests.output_tokens, self._keeps_output)
+        blocks, ids = tokens // requests.block_tokens, requests.packed_ids
+        no_keys = Keys.all(None, len(requests))
+        model, namespace = requests.model or no_keys, requests.namespace or no_keys
+        spaces = self._spaces.number(model.paired(namespace).paired(requests.salt or no_keys))
+        chain = self._seen.insert(replace(ids, counts=np.minimum(ids.counts, blocks)), spaces)
+        lacks_ids = ids.counts == ABSENT
+        chain[lacks_ids] = self._table.add_unshared(blocks[lacks_ids])
+        return chain
 
     def finish(self, origin: Origin) -> Trace:
         if self.block_tokens is None:
@@ -142,9 +151,7 @@ class TraceBuilder:
                 f"could be cached. The longest has {input_tokens.max():,} tokens. {remedy}"
             )
         tree, last_run = build_tree(self._table.chains(), np.asarray(self._chain)[order], blocks)
-        duration_s = np.asarray(self._duration_s)[order]
-        served = np.asarray(self._served_hit_tokens)[order]
-        conversation, conversations = self._conversation.in_order(order)
+        conversation, _ = self._conversation.in_order(order)
         tenant = self._tenant.labels(order)
         return Trace(
             tree=tree,
@@ -153,10 +160,10 @@ class TraceBuilder:
             last_run=last_run,
             input_tokens=input_tokens,
             output_tokens=output_tokens,
-            duration_s=None if np.isnan(duration_s).all() else duration_s,
-            served_hit_tokens=None if (served == UNKNOWN).all() else served,
-            conversation=conversation if conversations else None,
-            turn=turns_of(conversation) if conversations else None,
+            duration_s=self._duration_s.in_order(order),
+            served_hit_tokens=self._served_hit_tokens.in_order(order),
+            conversation=conversation,
+            turn=None if conversation is None else turns_of(conversation),
             model=self._model.labels(order),
             stop_reason=self._stop_reason.labels(order),
             request_type=self._request_type.labels(order),
@@ -179,6 +186,11 @@ class _ContentBuilder:
         self.unsalted.add(request._replace(salt=None))
         self._has_salt |= request.salt is not None
 
+    def add_batch(self, requests: Requests) -> None:
+        extend(self._prompt, np.full(len(requests), NO_TEXT))
+        self.unsalted.add_batch(replace(requests, salt=None))
+        self._has_salt |= requests.salt is not None and bool(requests.salt.known().any())
+
     def finish(self, order: Int64s) -> Content:
         unsalted_tokens = np.zeros(len(order), np.int64)
         if self._has_salt:
@@ -187,21 +199,41 @@ class _ContentBuilder:
         return Content(self.texts, np.asarray(self._prompt)[order], unsalted_tokens)
 
 
+class _OptionalColumn:
+    """Takes no memory until a request has a value."""
+
+    def __init__(self, typecode: str, unknown: float) -> None:
+        self._values: array[Any] = array(typecode)
+        self._unknown = unknown
+
+    def put(self, first_row: int, values: NDArray[Any]) -> None:
+        self._fill(first_row)
+        extend(self._values, values)
+
+    def in_order(self, order: Int64s) -> NDArray[Any] | None:
+        if not self._values:
+            return None
+        self._fill(len(order))
+        return np.asarray(self._values)[order]
+
+    def _fill(self, rows: int) -> None:
+        extend(self._values, np.full(rows - len(self._values), self._unknown))
+
+
 class _KeyColumn:
     def __init__(self) -> None:
-        self._code_of: dict[Hashable, int] = {}
-        self._codes = array("i")
+        self._numbers = KeyNumbers()
+        self._codes = _OptionalColumn("i", UNKNOWN)
 
-    def append(self, key: Hashable | None) -> None:
-        code = UNKNOWN if key is None else self._code_of.setdefault(key, len(self._code_of))
-        self._codes.append(code)
+    def put(self, first_row: int, keys: Keys | None) -> None:
+        if keys is not None and keys.known().any():
+            self._codes.put(first_row, self._numbers.number(keys))
 
-    def in_order(self, order: Int64s) -> tuple[Int32s, list[Hashable]]:
-        """Return the codes and their keys, numbered by first arrival and not by file order."""
-        codes, old_codes = renumbered(np.asarray(self._codes)[order])
-        keys = list(self._code_of)
-        return codes, [keys[code] for code in old_codes]
+    def in_order(self, order: Int64s) -> tuple[Int32s | None, list[int]]:
+        """Return the codes, numbered by first arrival and not by file order, and the old ones."""
+        codes = self._codes.in_order(order)
+        return (None, []) if codes is None else renumbered(codes)
 
     def labels(self, order: Int64s) -> Labels | None:
-        codes, keys = self.in_order(order)
-        return Labels(codes, tuple(map(str, keys))) if keys else None
+        (codes, old_codes), keys = self.in_order(order), self._numbers.keys()
+        return None if codes is None else Labels(codes, tuple(str(keys[old]) for old in old_codes))

@@ -50,18 +50,16 @@ def build_tree(chains: Chains, chain: Int64s, blocks: Int64s) -> tuple[Tree, Int
     """
     forks = chains.parent != NO_CHAIN
     has_blocks = chain != NO_CHAIN
-    fork_points = _point(chains.parent, chains.fork_depth)
+    fork_points = _point(chains.parent[forks], chains.fork_depth[forks])
     end_points = _point(chain[has_blocks], blocks[has_blocks])
-    run_ends = np.sort(np.concatenate([fork_points[forks], end_points]))
-    run_ends = run_ends[np.diff(run_ends, prepend=-1) != 0]  # np.unique hashes, which is slower
+    run_ends, run_at = np.unique(np.concatenate([fork_points, end_points]), return_inverse=True)
     run_chain, end_depth = np.divmod(run_ends, _POINT_STRIDE)
 
     opens_chain = np.diff(run_chain, prepend=NO_CHAIN) != 0
-    fork_run = np.where(forks, np.searchsorted(run_ends, fork_points), NO_RUN)
+    fork_run, last_run = np.full(len(forks), NO_RUN), np.full(len(chain), NO_RUN)
+    fork_run[forks], last_run[has_blocks] = np.split(run_at, [len(fork_points)])
     parent = np.where(opens_chain, fork_run[run_chain], np.arange(len(run_ends)) - 1)
     depth = np.where(opens_chain, chains.fork_depth[run_chain], np.roll(end_depth, 1))
-    last_run = np.full(len(chain), NO_RUN)
-    last_run[has_blocks] = np.searchsorted(run_ends, end_points)
 
     order = np.lexsort((depth, first_visitors(parent, last_run)))
     renumbered = np.full(len(order) + 1, NO_RUN, np.int32)  # the spare entry maps NO_RUN to itself
@@ -80,14 +78,17 @@ def build_tree(chains: Chains, chain: Int64s, blocks: Int64s) -> tuple[Tree, Int
 
 
 def first_visitors(parent: Int32s | Int64s, last_run: Int32s | Int64s) -> Int64s:
-    """Return the first request that passes through each run. Parents must precede children."""
-    ending_here = np.full(len(parent) + 1, len(last_run))  # the spare entry absorbs NO_RUN
-    np.minimum.at(ending_here, last_run, np.arange(len(last_run)))
-    first, parents = ending_here.tolist(), parent.tolist()
-    for run in reversed(range(len(parents))):
-        if first[run] < first[parents[run]]:
-            first[parents[run]] = first[run]
-    return np.array(first[:-1], np.int64)
+    """Return the first request that passes through each run."""
+    first = np.full(len(parent) + 1, len(last_run))  # the spare entry absorbs NO_RUN
+    np.minimum.at(first, last_run, np.arange(len(last_run)))
+    ancestor = np.append(parent, NO_RUN)
+    runs = np.flatnonzero(ancestor != NO_RUN)
+    while len(runs):  # by pointer jumping: each round doubles the levels that a run has heard from
+        above = ancestor[runs]
+        np.minimum.at(first, above, first[runs])
+        ancestor[runs] = above = ancestor[above]
+        runs = runs[above != NO_RUN]
+    return first[:-1]
 
 
 def _path_runs(parent: Int32s) -> Int32s:

@@ -1,9 +1,12 @@
 from decimal import Decimal
+from unittest.mock import patch
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from kvtune.traces import builder as builder_module
+from kvtune.traces import chains
 from kvtune.traces.builder import Request, TraceBuilder
 from kvtune.traces.io.block_ids import IdPacker
 from kvtune.traces.io.fields import BadRecordError
@@ -67,6 +70,17 @@ def test_prefix_columns_mean_what_they_say_and_rebuild_the_tree(requests):
     tree, last_run = tree_of(prefixes, trace.blocks)
     assert [part.tolist() for part in tree] == [part.tolist() for part in trace.tree]
     assert last_run.tolist() == trace.last_run.tolist()
+
+
+@given(workloads(), st.integers(1, 4), st.sampled_from([0, 1000, 10**6]))
+def test_the_tree_depends_on_neither_batches_nor_where_deep_ids_begin(requests, depth, batch_bytes):
+    with (
+        patch.object(chains, "_SHALLOW_BLOCKS", depth),
+        patch.object(builder_module, "_BATCH_BYTES", batch_bytes),
+    ):
+        trace = build(requests)
+    assert prompts(trace) == trie_prompts(requests)
+    assert trace.fingerprint == build(requests).fingerprint
 
 
 def test_different_ids_stay_different():

@@ -5,7 +5,7 @@ import pytest
 from kvtune.errors import InputError
 from kvtune.traces import load as load_module
 from kvtune.traces.formats.tables import csv_table
-from kvtune.traces.io import fields
+from kvtune.traces.io import fields, id_columns
 from tests.traces.samples import row
 
 HEADER = "timestamp,input_length,output_length,hash_ids\n"
@@ -39,6 +39,7 @@ def test_endless_braces_are_refused_before_the_end(load):
 )
 def test_ids_of_one_request(load, monkeypatch, content):
     monkeypatch.setattr(fields, "MAX_REQUEST_BLOCKS", 2)
+    monkeypatch.setattr(id_columns, "MAX_REQUEST_BLOCKS", 2)
     with pytest.raises(InputError, match=r"line \d: .* has 3 entries, above the limit of 2"):
         load(content)
 

@@ -1,24 +1,29 @@
 """Qwen-Bailian JSONL, and libCacheSim's extension of it with arrivals, sessions and users."""
 
-import math
+import numpy as np
 
 from kvtune.records.choices import IdScope
-from kvtune.traces.builder import Request
-from kvtune.traces.formats.base.id_reader import IdReader
+from kvtune.traces.builder import Requests
+from kvtune.traces.columns import KeyNumbers, Keys
+from kvtune.traces.formats.base.batch_reader import BatchReader
+from kvtune.traces.formats.base.id_reader import MISSING_OUTPUT
 from kvtune.traces.formats.base.parent_links import ParentLinks
-from kvtune.traces.formats.base.retokenized import Retokenized, tokens_of_ids
-from kvtune.traces.formats.base.salts import salt_of
-from kvtune.traces.io.block_ids import ID_BYTES, check_id_count, ids_fit
+from kvtune.traces.formats.base.retokenized import Retokenized
+from kvtune.traces.formats.base.salts import salt_column
 from kvtune.traces.io.fields import BadRecordError, Fields
+from kvtune.traces.io.id_columns import id_column
+from kvtune.traces.io.rows import Rows
+from kvtune.traces.io.time_columns import time_column_ns
 from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Int64s
 
-_ABSENT = "-1"
+_NO_CHAT = "-1"
 _FLOAT_NOISE_NS = 1000  # arrivals were computed as completion minus latency
 
 
-class BailianReader(IdReader):
+class BailianReader(BatchReader):
     default_block_tokens = 16
     default_time_unit = "s"
     default_id_scope = IdScope.FILE
@@ -26,7 +31,7 @@ class BailianReader(IdReader):
     def __init__(self, name: str, options: ReadOptions) -> None:
         super().__init__(name, options)
         self._links = ParentLinks()
-        self._chats: set[object] = set()
+        self._chats = KeyNumbers()
         self._retokenized = Retokenized()
         self._rows_with_arrival = 0
         self._states_block_size = False
@@ -35,45 +40,44 @@ class BailianReader(IdReader):
     def recognizes_record(first: Fields) -> bool:
         return "chat_id" in first and "hash_ids" in first.names()
 
-    def packed_ids_of(self, fields: Fields) -> bytes:
-        return self.packer.pack(fields.array("hash_ids"))
-
-    def add_record(self, fields: Fields) -> None:
-        block_tokens = self.block_tokens_of(fields)
-        packed_ids = self.packed_ids_of(fields)
-        ids = len(packed_ids) // ID_BYTES
-        input_tokens = stated_tokens = fields.count("input_length")
-        is_extended = "timestamp_arrival" in fields
-        if not ids_fit(ids, stated_tokens, block_tokens):
-            if not is_extended:  # the extension's sources were tokenized again to make the ids
-                check_id_count(ids, stated_tokens, block_tokens, "block_size" in fields)
-            input_tokens = tokens_of_ids(ids, block_tokens)
-        chat, parent = self._chat(fields, "chat_id"), self._chat(fields, "parent_chat_id")
-        session = fields.label("session_id")
-        request = Request(
-            arrival_ns=0,
-            input_tokens=input_tokens,
-            output_tokens=fields.count("output_length") if "output_length" in fields else 0,
-            block_tokens=block_tokens,
-            packed_ids=packed_ids,
-            model=fields.label("model"),
-            salt=salt_of(fields),
-            tenant=fields.label("user_id"),
-            request_type=fields.label("type"),
+    def add_rows(self, rows: Rows) -> None:
+        block_tokens = self.block_tokens_in(rows)
+        rows.check(~rows.has("hash_ids"), lambda row: rows.fields(row).require("hash_ids"))
+        ids = id_column(rows, "hash_ids", lambda fields: fields.array("hash_ids"))
+        stated_tokens = rows.counts("input_length")
+        is_extended = rows.has("timestamp_arrival")  # its sources were tokenized again for the ids
+        input_tokens = self.fit_to_ids(rows, ids, stated_tokens, block_tokens, is_extended)
+        chats, parents = self._chats_in(rows, "chat_id"), self._chats_in(rows, "parent_chat_id")
+        sessions = rows.labels("session_id").within((self.scope, "session"))
+        output_tokens = rows.counts("output_length", rows.has("output_length"))
+        models, salts = rows.labels("model"), salt_column(rows)
+        tenants, types = rows.labels("user_id"), rows.labels("type")
+        logged_ns = time_column_ns(self.clock, rows, "timestamp", rows.sound)
+        arrival_ns = time_column_ns(self.clock, rows, "timestamp_arrival", is_extended)
+        arrival_ns = np.where(is_extended, arrival_ns, logged_ns)
+        for row in np.flatnonzero(arrival_ns > logged_ns + _FLOAT_NOISE_NS).tolist():
+            rows.refuse(row, BadRecordError("the request arrives after it completes"))
+        self.reject_faults(rows)
+        requests = Requests(
+            arrival_ns,
+            input_tokens,
+            output_tokens,
+            block_tokens,
+            ids,
+            models,
+            duration_s=np.where(
+                logged_ns > arrival_ns, (logged_ns - arrival_ns) / NS_PER_S, np.nan
+            ),
+            tenant=tenants,
+            request_type=types,
+            salt=salts,
         )
-        arrival_ns = logged_ns = self.clock.read_ns(fields, "timestamp")
-        if is_extended:
-            arrival_ns = self.clock.read_ns(fields, "timestamp_arrival")
-        if arrival_ns > logged_ns + _FLOAT_NOISE_NS:
-            raise BadRecordError("the request arrives after it completes")
-        duration_s = (logged_ns - arrival_ns) / NS_PER_S if logged_ns > arrival_ns else math.nan
-        self.builder.add(request._replace(arrival_ns=arrival_ns, duration_s=duration_s))
-        if session is None:
-            self._links.add(arrival_ns, chat, parent)
-        else:
-            self._links.add(arrival_ns, (self.scope, "session", session), None)
-        self._retokenized.note(stated_tokens, input_tokens)
-        self._note_oddities(fields, chat, logged_ns)
+        sound = rows.sound
+        self.builder.add_batch(requests[sound])
+        keys, is_linked = sessions.otherwise(chats), ~sessions.known()
+        self._links.add(arrival_ns[sound], keys[sound], parents[sound], is_linked[sound])
+        self._retokenized.note(stated_tokens[sound], input_tokens[sound])
+        self._note_oddities(rows, chats, logged_ns)
 
     def finish(self) -> Trace:
         if not self._states_block_size:
@@ -90,23 +94,27 @@ class BailianReader(IdReader):
                 "which may be when they completed.",
             )
 
-    def _chat(self, fields: Fields, key: str) -> tuple[int, str] | None:
-        chat = fields.label(key)
-        return None if chat is None or chat == _ABSENT else (self.scope, chat)
+    def _chats_in(self, rows: Rows, key: str) -> Keys:
+        chats = rows.labels(key)
+        names = [None if chat == _NO_CHAT else chat for chat in chats.keys]
+        return Keys(chats.codes, names).within(self.scope)
 
-    def _note_oddities(self, fields: Fields, chat: object, logged_ns: int) -> None:
-        self.note_order(logged_ns)
-        self._rows_with_arrival += "timestamp_arrival" in fields
-        self._states_block_size |= "block_size" in fields
-        if "output_length" not in fields:
-            self.note_missing_output()
-        if chat is not None and chat in self._chats:
-            self.tally(
-                "repeated_chat_ids",
-                "Rows repeat a chat_id, as when separate traces are joined; their block ids then "
-                "clash too, which inflates reuse",
-            )
-        self._chats.add(chat)
+    def _note_oddities(self, rows: Rows, chats: Keys, logged_ns: Int64s) -> None:
+        self.note_times(rows, logged_ns, rows.sound)
+        self._rows_with_arrival += int(rows.has("timestamp_arrival")[rows.sound].sum())
+        self._states_block_size |= bool(rows.has("block_size")[rows.sound].any())
+        self.tally_rows(rows, ~rows.has("output_length"), *MISSING_OUTPUT)
+        is_repeated = rows.sound & chats.known()
+        named, known = np.flatnonzero(is_repeated), len(self._chats)
+        numbers, firsts = np.unique(self._chats.number(chats[is_repeated]), return_index=True)
+        is_repeated[named[firsts[numbers >= known]]] = False
+        self.tally_rows(
+            rows,
+            is_repeated,
+            "repeated_chat_ids",
+            "Rows repeat a chat_id, as when separate traces are joined; their block ids then "
+            "clash too, which inflates reuse",
+        )
 
 
 READER = BailianReader

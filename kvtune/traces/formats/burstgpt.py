@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from kvtune.traces.builder import Requests
 from kvtune.traces.formats.table import TableReader, has_only_lengths_in
-from kvtune.traces.io.fields import Fields
+from kvtune.traces.io.rows import Rows
 from kvtune.traces.io.sources import Source
 
 
@@ -17,10 +18,9 @@ class BurstGptReader(TableReader):
             source, "Timestamp", "Model", "Request tokens", "Response tokens"
         )
 
-    def add_record(self, fields: Fields) -> None:
-        super().add_record(fields)
-        if not fields.count("output_tokens"):
-            self.tally("failed_requests", "Requests with no response, which failed, were kept")
+    def note_oddities(self, rows: Rows, requests: Requests) -> None:
+        message = "Requests with no response, which failed, were kept"
+        self.tally_rows(rows, requests.output_tokens == 0, "failed_requests", message)
 
 
 READER = BurstGptReader

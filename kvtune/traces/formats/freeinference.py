@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
+import numpy as np
+
 from kvtune.records.choices import IdScope
 from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.id_reader import IdReader, nested
@@ -45,13 +47,16 @@ class FreeInferenceReader(IdReader):
         if week is None:
             raise BadRecordError("week is missing, and block ids are valid only within one")
         calls = list(self._calls(fields, depth=0))
-        for request, provider_tokens, has_output in calls:
+        for request, _, has_output in calls:
             self.builder.add(request._replace(tenant=tenant, namespace=week))
             self._weeks.add(week)
-            if provider_tokens is not None:
-                self._retokenized.note(provider_tokens, request.input_tokens)
             if not has_output:
                 self.note_missing_output()
+        stated = [call for call in calls if call.provider_tokens is not None]
+        self._retokenized.note(
+            np.array([call.provider_tokens for call in stated], np.int64),
+            np.array([call.request.input_tokens for call in stated], np.int64),
+        )
 
     def finish(self) -> Trace:
         if self.builder.block_tokens != self.default_block_tokens:

@@ -37,7 +37,7 @@ class LangfuseReader(TextReader):
 
     def add_calls_of(self, fields: Fields) -> None:
         trace_id, own_id = fields.label("trace_id"), fields.label("id")
-        if str(fields.require("type")).upper() != "GENERATION":
+        if str(fields.require("type")).strip().upper() != "GENERATION":
             self.leave_out("other_spans")
         elif (fields.label("level") or "").upper() == "ERROR":
             self.leave_out("failed_calls")

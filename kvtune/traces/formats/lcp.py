@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtune.errors import InputError
+from kvtune.traces.columns import Ids
 from kvtune.traces.formats.bailian import BailianReader
-from kvtune.traces.io.fields import Fields
-from kvtune.traces.io.json_records import Record
+from kvtune.traces.io.integer_lists import as_lists
+from kvtune.traces.io.rows import Column, Rows
 from kvtune.traces.io.sources import Source
+from kvtune.traces.io.streams import in_batches
 from kvtune.traces.io.times import Clock
 from kvtune.traces.limits import MAX_BLOCK_TOKENS, MAX_RECORD_BYTES
 from kvtune.traces.options import ReadOptions
@@ -69,16 +71,22 @@ class LcpReader(BailianReader):
         return source.head.startswith(_MAGIC)
 
     def read(self, source: Source) -> None:
-        self.start_file()
-        self.read_records(source.name, _records(source))
-
-    def packed_ids_of(self, fields: Fields) -> bytes:
-        packed_ids: bytes = fields.get("packed_ids")
-        return packed_ids
+        self.read_rows(source.name, _batches(source))
 
 
-def _records(source: Source) -> Iterator[Record]:
+def _batches(source: Source) -> Iterator[Rows]:
     header, type_names = _header(source)
+    number = 1
+    for batch in in_batches(
+        _requests(source, header), lambda entry: _REQUEST.size + entry[1].nbytes
+    ):
+        columns = _columns(batch, header.block_tokens, type_names)
+        yield Rows(np.arange(number, number + len(batch)), columns)
+        number += len(batch)
+
+
+def _requests(source: Source, header: _Header) -> Iterator[tuple[_Row, Ids]]:
+    """A request's place in the file follows from the length of the one before."""
     block_entries = 0
     for number in range(1, header.requests + 1):
         place = f"{source.name}, request {number}"
@@ -97,7 +105,7 @@ def _records(source: Source) -> Iterator[Record]:
         if row.blocks and not 1 <= int(ids.min()) <= int(ids.max()) <= header.unique_blocks:
             raise _damaged(place, "a block id is outside the range that the header gives")
         block_entries += row.blocks
-        yield Record(number, _as_fields(row, ids.tobytes(), header.block_tokens, type_names))
+        yield row, ids
     if source.stream.read(1) or block_entries != header.block_entries:
         raise _damaged(source.name, "it holds other numbers of requests or blocks than it declares")
 
@@ -123,22 +131,28 @@ def _header(source: Source) -> tuple[_Header, list[str]]:
     return header, [name.partition(b"\0")[0].decode(errors="replace") for name in names]
 
 
-def _as_fields(row: _Row, packed_ids: bytes, block_tokens: int, type_names: list[str]) -> Fields:
-    has_length = row.input_tokens != _ABSENT
-    values = {
-        "timestamp_arrival": row.arrival_us,
-        "timestamp": row.completion_us,
-        "chat_id": row.chat,
-        "parent_chat_id": row.parent_chat,
-        "session_id": row.session or None,
-        "user_id": row.user or None,
-        "block_size": block_tokens,
-        "input_length": row.input_tokens if has_length else row.blocks * block_tokens,
-        "output_length": None if row.output_tokens == _ABSENT else row.output_tokens,
-        "type": None if row.type == _ABSENT else type_names[row.type],
-        "packed_ids": packed_ids,
+def _columns(
+    batch: list[tuple[_Row, Ids]], block_tokens: int, type_names: list[str]
+) -> dict[str, Column]:
+    rows, ids = [row for row, _ in batch], [ids for _, ids in batch]
+    return {
+        "timestamp_arrival": [row.arrival_us for row in rows],
+        "timestamp": [row.completion_us for row in rows],
+        "chat_id": [row.chat for row in rows],
+        "parent_chat_id": [row.parent_chat for row in rows],
+        "session_id": [row.session or None for row in rows],
+        "user_id": [row.user or None for row in rows],
+        "block_size": [block_tokens] * len(rows),
+        "input_length": [
+            row.blocks * block_tokens if row.input_tokens == _ABSENT else row.input_tokens
+            for row in rows
+        ],
+        "output_length": [
+            None if row.output_tokens == _ABSENT else row.output_tokens for row in rows
+        ],
+        "type": [None if row.type == _ABSENT else type_names[row.type] for row in rows],
+        "hash_ids": as_lists(np.concatenate(ids), np.cumsum([row.blocks for row in rows])),
     }
-    return Fields(values, "the request")
 
 
 def _take(source: Source, size_bytes: int, place: str) -> bytes:

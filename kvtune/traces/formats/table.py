@@ -1,14 +1,18 @@
 """Any CSV, JSONL or Parquet table with one request per row."""
 
-import math
 from collections.abc import Mapping
+from dataclasses import replace
+from types import NoneType
 from typing import ClassVar
+
+import numpy as np
 
 from kvtune.errors import InputError
 from kvtune.records.choices import IdScope
-from kvtune.traces.builder import Request
-from kvtune.traces.formats.base.id_reader import IdReader
-from kvtune.traces.formats.base.salts import salt_of
+from kvtune.traces.builder import Requests
+from kvtune.traces.columns import ABSENT, IdLists, Keys
+from kvtune.traces.formats.base.batch_reader import BatchReader
+from kvtune.traces.formats.base.salts import salt_column
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.formats.tables.columns import (
     REQUIRED,
@@ -18,28 +22,31 @@ from kvtune.traces.formats.tables.columns import (
     split_unit,
     usual_field,
 )
-from kvtune.traces.formats.tables.id_lists import id_list
+from kvtune.traces.formats.tables.id_lists import id_list, with_plain_lists_read
 from kvtune.traces.formats.tables.opening import (
     STORE_ONLY_COLUMN,
     column_names,
     is_parquet,
     open_table,
 )
-from kvtune.traces.formats.tables.records import table_records
+from kvtune.traces.formats.tables.records import table_rows
 from kvtune.traces.formats.tables.table import Table
-from kvtune.traces.io.block_ids import check_id_count
-from kvtune.traces.io.fields import AmbiguityError, Fields, plain
+from kvtune.traces.io.fields import AmbiguityError, plain
+from kvtune.traces.io.id_columns import id_column
+from kvtune.traces.io.rows import Rows
 from kvtune.traces.io.sources import Source
-from kvtune.traces.io.times import NS_PER_S, Clock, elapsed_ns
+from kvtune.traces.io.time_columns import elapsed_column_s, time_column_ns
+from kvtune.traces.io.times import Clock
 from kvtune.traces.lengths_only import LENGTHS_ONLY_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Trace
+from kvtune.traces.tree import Int64s
 
 _MOONCAKE_COLUMNS = {"timestamp", "inputlength", "outputlength", "hashids"}
 _OTHER_DIALECTS = {"chatid", "delay", "delayms", "waitfor"}  # Mooncake's names, other meanings
 
 
-class TableReader(IdReader):
+class TableReader(BatchReader):
     default_block_tokens = 512  # this and the time unit hold for Mooncake's columns only
     default_time_unit = "ms"
     default_id_scope = IdScope.FILE
@@ -80,8 +87,7 @@ class TableReader(IdReader):
         columns = find_columns(table, self._given, source.name)
         self._settle_columns(table, columns, source.name)
         self.place_unit = table.row_word
-        self.start_file()
-        self.read_records(source.name, table_records(table, columns, source.name))
+        self.read_rows(source.name, table_rows(table, columns))
         if table.unended_line:
             self.warn(
                 "no_line_end",
@@ -95,34 +101,38 @@ class TableReader(IdReader):
                 f"({table.title_lines:,}).",
             )
 
-    def add_record(self, fields: Fields) -> None:
-        input_tokens = fields.count("input_tokens")
-        block_tokens, packed_ids = LENGTHS_ONLY_BLOCK_TOKENS, None
-        if self._has_ids:
-            block_tokens, packed_ids = self._blocks_of(fields, input_tokens)
-        conversation = fields.label("conversation")
-        synthetic = fields.flag("synthetic")
-        request = Request(
+    def add_rows(self, rows: Rows) -> None:
+        input_tokens = rows.counts("input_tokens")
+        block_tokens, ids = self._blocks_of(rows, input_tokens)
+        conversations, is_synthetic = rows.labels("conversation"), rows.flags("synthetic")
+        unit = self._duration_unit
+        requests = Requests(
             input_tokens=input_tokens,
-            output_tokens=fields.count("output_tokens"),
+            output_tokens=rows.counts("output_tokens"),
             block_tokens=block_tokens,
-            packed_ids=packed_ids,
-            model=fields.label("model"),
-            conversation=None if conversation is None else (self.scope, conversation),
+            packed_ids=ids,
+            model=rows.labels("model"),
+            conversation=conversations.within(self.scope),
             # Held rows reach the builder after their file is closed, so they name its scope.
-            namespace=self.scope,
-            salt=salt_of(fields),
-            duration_s=self._duration_s(fields),
-            tenant=fields.label("tenant"),
-            request_type=fields.label("type"),
-            arrival_ns=self.clock.read_ns(fields, "time"),  # last: it settles the unit
+            namespace=Keys.all(self.scope, len(rows)),
+            salt=salt_column(rows),
+            duration_s=elapsed_column_s(rows, "duration", unit) if unit else None,
+            tenant=rows.labels("tenant"),
+            request_type=rows.labels("type"),
+            arrival_ns=time_column_ns(self.clock, rows, "time", rows.sound),  # last: it keeps state
         )
+        self.reject_faults(rows)
+        sound = requests[rows.sound]
         if self._has_ids:
-            self._prompts.add(request, has_own_time=True)
+            self._prompts.add(sound, has_own_time=np.ones(len(sound), np.bool_))
         else:
-            self.builder.add(request)
-        self.synthetic |= synthetic
-        self.note_order(request.arrival_ns)
+            self.builder.add_batch(sound)
+        self.synthetic |= bool(is_synthetic[rows.sound].any())
+        self.note_times(rows, requests.arrival_ns, rows.sound)
+        self.note_oddities(rows, requests)
+
+    def note_oddities(self, rows: Rows, requests: Requests) -> None:
+        """Tally what is odd in a dialect's rows."""
 
     def finish(self) -> Trace:
         if self._has_ids:
@@ -194,23 +204,24 @@ class TableReader(IdReader):
         self.warn("duration_not_read", f"Durations were left out, for want of a unit. {remedy}")
         del columns["duration"]
 
-    def _duration_s(self, fields: Fields) -> float:
-        if self._duration_unit is None or "duration" not in fields:
-            return math.nan
-        return elapsed_ns(fields, "duration", self._duration_unit) / NS_PER_S
-
-    def _blocks_of(self, fields: Fields, input_tokens: int) -> tuple[int, bytes]:
-        ids = id_list(fields.get("block_ids"))
-        is_stated = "block_size" in fields
+    def _blocks_of(self, rows: Rows, input_tokens: Int64s) -> tuple[int, IdLists]:
+        if not self._has_ids:
+            no_ids = IdLists.end_to_end(np.zeros(0, np.uint64), np.full(len(rows), ABSENT))
+            return LENGTHS_ONLY_BLOCK_TOKENS, no_ids
+        if rows.types("block_ids") - {NoneType} == {str}:
+            rows.put("block_ids", with_plain_lists_read(rows.cells("block_ids")))
+        ids = id_column(rows, "block_ids", lambda fields: id_list(fields.get("block_ids")))
+        ids = replace(ids, counts=np.maximum(ids.counts, 0))  # an empty cell is an empty list
         known = self.options.block_tokens or self.builder.block_tokens
-        if not (is_stated or known or self._is_mooncake):
-            raise AmbiguityError(
-                f"the prompt has {input_tokens:,} tokens and {len(ids):,} block ids, and nothing "
-                "says how many tokens an id stands for. Pass --block-size."
+        if not ("block_size" in rows or known or self._is_mooncake):
+            cause = (
+                f"the prompt has {input_tokens[0]:,} tokens and {ids.counts[0]:,} block ids, and "
+                "nothing says how many tokens an id stands for. Pass --block-size."
             )
-        block_tokens = self.block_tokens_of(fields)
-        check_id_count(len(ids), input_tokens, block_tokens, is_stated)
-        return block_tokens, self.packer.pack(ids)
+            rows.refuse(0, AmbiguityError(cause))
+        block_tokens = self.block_tokens_in(rows)
+        self.fit_to_ids(rows, ids, input_tokens, block_tokens)
+        return block_tokens, ids
 
 
 def has_only_lengths_in(source: Source, *names: str) -> bool:

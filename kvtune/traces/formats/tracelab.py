@@ -22,7 +22,7 @@ class TraceLabReader(Reader):
 
     @staticmethod
     def recognizes_record(first: Fields) -> bool:
-        return "input_tokens_total" in first and "timing_events" in first
+        return {"input_tokens_total", "timing_events"}.issubset(first.names())
 
     def add_record(self, fields: Fields) -> None:
         events = [Fields(event, "a timing event") for event in fields.array("timing_events")]

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtune.traces.io.fields import BadRecordError, show
 
@@ -43,8 +44,16 @@ class IdPacker:
         return struct.pack("n", hash(b"\xff%d" % next(self._invented)))  # no text has this byte
 
 
-def ids_fit(ids: int, input_tokens: int, block_tokens: int) -> bool:
-    return ids in (input_tokens // block_tokens, -(-input_tokens // block_tokens))
+def packed_integers(ids: NDArray[np.integer[Any]]) -> NDArray[np.uint64]:
+    if ids.dtype.kind == "u":
+        return ids.astype(np.uint64, copy=False)
+    signed = ids.astype(np.int64, copy=False)
+    return (signed ^ ((signed >> 63) & _NEGATIVE_SCRAMBLE)).view(np.uint64)
+
+
+def ids_fit(ids: Any, input_tokens: Any, block_tokens: int) -> Any:
+    """Answer for one prompt, or for arrays of them."""
+    return (ids == input_tokens // block_tokens) | (ids == -(-input_tokens // block_tokens))
 
 
 def check_id_count(ids: int, input_tokens: int, block_tokens: int, fixed_by_file: bool) -> None:
@@ -76,10 +85,7 @@ def _pack_integers(ids: list[Any]) -> bytes | None:
         zeros_and_ones = (np.frombuffer(packed, np.uint64) < 2).nonzero()[0]  # or false and true
         if any(isinstance(ids[at], bool) for at in zeros_and_ones.tolist()):
             return None
-        if kind == "N":
-            return packed
-        signed = np.frombuffer(packed, np.int64)
-        return (signed ^ ((signed >> 63) & _NEGATIVE_SCRAMBLE)).tobytes()
+        return packed if kind == "N" else packed_integers(np.frombuffer(packed, np.int64)).tobytes()
     return None
 
 

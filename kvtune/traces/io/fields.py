@@ -38,15 +38,15 @@ class Fields:
         if not isinstance(record, dict):
             raise BadRecordError(f"{what} is {show(record)}, not a JSON object")
         self._values: dict[str, Any] = {
-            _snake_case(key): (
+            snake_case(key): (
                 None if value == "" or (type(value) is Decimal and value.is_nan()) else value
             )
             for key, value in record.items()
         }
         if len(self._values) < len(record):
-            last_of = {_snake_case(key): value for key, value in record.items()}
+            last_of = {snake_case(key): value for key, value in record.items()}
             for key, value in record.items():
-                if (last := last_of[_snake_case(key)]) is not value and last != value:
+                if (last := last_of[snake_case(key)]) is not value and last != value:
                     raise BadRecordError(f"{show(key)} is given twice, with different values")
 
     def __contains__(self, key: str) -> bool:
@@ -140,5 +140,5 @@ def show(value: object) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _snake_case(key: str) -> str:
+def snake_case(key: str) -> str:
     return _WORD_BREAK.sub("_", key.strip()).lower()

@@ -1,13 +1,19 @@
 """Stream the records of JSON Lines, of a JSON array, or of indented JSON objects."""
 
 import codecs
+import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from itertools import chain, islice, starmap
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
+
 from kvtune.errors import InputError
+from kvtune.traces.columns import Indexes
 from kvtune.traces.io.fields import BadRecordError, Fields, show
+from kvtune.traces.io.streams import BATCH_BYTES, in_batches
 from kvtune.traces.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES
 from kvtune.units import format_bytes
 
@@ -36,16 +42,57 @@ class Record(NamedTuple):
     content: Fields | BadRecordError
 
 
-def json_records(stream: BinaryIO, head: bytes, name: str) -> Iterator[Record]:
-    """Yield each record of `stream`, which starts with `head`."""
-    texts = _lines(stream, name) if _is_json_lines(head) else _objects(stream, name)
-    return (_decode(line, text) for line, text in texts)
+class TextBatch(NamedTuple):
+    """The texts of some records, and the line on which each starts. A text may be blank."""
+
+    lines: Indexes
+    texts: list[bytes]
+
+
+class JsonRecords:
+    """The records of a stream, one by one or in batches. A sample consumes none of them."""
+
+    def __init__(self, stream: BinaryIO, head: bytes, name: str) -> None:
+        self._stream, self._name = stream, name
+        self._is_lines = _is_json_lines(head)
+        self._texts = _lines(stream, name) if self._is_lines else _objects(stream, name)
+        self._sampled_texts: list[tuple[int, bytes]] = []
+        self._sampled: list[Record] = []
+
+    def __iter__(self) -> Iterator[Record]:
+        return chain(self._sampled, starmap(decode, self._texts))
+
+    def sample(self, count: int) -> list[Record]:
+        for line, text in islice(self._texts, max(count - len(self._sampled), 0)):
+            self._sampled_texts.append((line, text))
+            self._sampled.append(decode(line, text))
+        return self._sampled[:count]
+
+    def batches(self) -> Iterator[TextBatch]:
+        if not self._is_lines:
+            yield from _batches(chain(self._sampled_texts, self._texts))
+            return
+        yield from _batches(self._sampled_texts)
+        line = self._sampled_texts[-1][0] + 1 if self._sampled_texts else 1
+        while chunk := self._stream.read(min(BATCH_BYTES, MAX_RECORD_BYTES)):
+            texts = io.BytesIO(chunk).readlines()
+            if not chunk.endswith(b"\n"):
+                texts[-1] += self._stream.readline(MAX_RECORD_BYTES + 1)
+            if len(texts[-1]) > MAX_RECORD_BYTES:
+                raise too_long(self._name, line + len(texts) - 1)
+            yield TextBatch(np.arange(line, line + len(texts)), texts)
+            line += len(texts)
+
+
+def _batches(texts: Iterable[tuple[int, bytes]]) -> Iterator[TextBatch]:
+    for batch in in_batches(texts, lambda entry: len(entry[1])):
+        yield TextBatch(np.array([line for line, _ in batch]), [text for _, text in batch])
 
 
 def logged_records(stream: BinaryIO, name: str, mark: re.Pattern[bytes]) -> Iterator[Record]:
     """Yield the object that ends each line with `mark`, whatever a logger put in front of it."""
     lines = ((number, line) for number, line in _lines(stream, name) if mark.search(line))
-    return (_decode(number, line[max(line.find(b'{"'), 0) :]) for number, line in lines)
+    return (decode(number, line[max(line.find(b'{"'), 0) :]) for number, line in lines)
 
 
 def parse_json(text: bytes) -> Any:
@@ -54,6 +101,15 @@ def parse_json(text: bytes) -> Any:
         # Half of a cut emoji is no character, so it gets a private-use one of its own.
         text = _ESCAPE.sub(lambda found: rb"\ue" + found[1] if found[1] else found[0], text)
     return _parser()(text, float_mode="decimal", cache_mode="keys")  # floats round an epoch time
+
+
+def parse_cell(text: bytes) -> Any:
+    """Parse a value that was passed over when its record was."""
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        detail = str(error).partition(" at line ")[0]
+        raise BadRecordError(_CAUSES.get(detail, f"not valid JSON ({detail})")) from None
 
 
 @cache
@@ -83,9 +139,14 @@ def _lines(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_RECORD_BYTES:
             raise too_long(name, number)
-        line = line.removeprefix(codecs.BOM_UTF8)  # joined files keep their marks
-        if line and not line.isspace():
-            yield number, line
+        if text := unmarked(line):
+            yield number, text
+
+
+def unmarked(line: bytes) -> bytes:
+    """Drop the byte-order mark that joined files keep, and all of a blank line."""
+    line = line.removeprefix(codecs.BOM_UTF8)
+    return b"" if line.isspace() else line
 
 
 def _objects(stream: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
@@ -145,7 +206,7 @@ def _check_gap(gap: bytearray, following: bytes, in_array: bool, name: str, line
     return in_array
 
 
-def _decode(line: int, text: bytes) -> Record:
+def decode(line: int, text: bytes) -> Record:
     try:
         return Record(line, Fields(parse_json(text), "the record"))
     except BadRecordError as error:

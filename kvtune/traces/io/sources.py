@@ -8,14 +8,15 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO, NamedTuple
 
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.traces.io.fields import Fields
-from kvtune.traces.io.json_records import INDENTED_OBJECT, Record, json_records
+from kvtune.traces.io.json_records import INDENTED_OBJECT, JsonRecords, Record
+from kvtune.traces.io.json_rows import json_rows
+from kvtune.traces.io.rows import Rows
 from kvtune.traces.io.streams import Chunks, as_file, as_utf8, decompressed, peek
 
 _HEAD_BYTES = 2**16
@@ -59,7 +60,6 @@ class Source:
             or _JSON_LINE.search(self.head)
             or INDENTED_OBJECT.search(self.head)
         )
-        self._sampled: list[Record] = []
         self._reopen = reopen if raw_head == self.head else None
         self._opened = ExitStack()
 
@@ -96,12 +96,15 @@ class Source:
         return None
 
     def records(self) -> Iterator[Record]:
-        return chain(self._sampled, self._records)
+        return iter(self._records)
+
+    def rows(self) -> Iterator[Rows]:
+        """Yield the JSON records in batches, as columns."""
+        return json_rows(self._records.batches())
 
     def sample(self, count: int) -> list[Record]:
-        """Return the first JSON records, which `records` will yield again."""
-        self._sampled.extend(islice(self._records, max(count - len(self._sampled), 0)))
-        return self._sampled[:count]
+        """Return the first JSON records, which `records` and `rows` will yield again."""
+        return self._records.sample(count)
 
     def is_one_object(self) -> bool:
         """Tell whether the input is a single sound JSON object."""
@@ -128,8 +131,8 @@ class Source:
                 )
 
     @cached_property
-    def _records(self) -> Iterator[Record]:
-        return json_records(self.stream, self.head, self.name)
+    def _records(self) -> JsonRecords:
+        return JsonRecords(self.stream, self.head, self.name)
 
 
 def locate(sources: Sequence[str | Path]) -> tuple[list[Location], list[str]]:

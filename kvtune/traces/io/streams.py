@@ -5,19 +5,34 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import zstandard
 
 from kvtune.errors import InputError
 
+T = TypeVar("T")
 Chunks = Iterator[bytes]
+
+BATCH_BYTES = 2**20  # of rows that are read as columns
 
 _GZIP = re.compile(rb"\x1f\x8b")
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or a skippable one
 _FEED_BYTES = 4096  # zstd has no cap on output, and can expand its input 32,000 times
+
+
+def in_batches(entries: Iterable[T], size_bytes: Callable[[T], int]) -> Iterator[list[T]]:
+    batch, batch_bytes = [], 0
+    for entry in entries:
+        batch.append(entry)
+        batch_bytes += size_bytes(entry)
+        if batch_bytes >= BATCH_BYTES:
+            yield batch
+            batch, batch_bytes = [], 0
+    if batch:
+        yield batch
 
 
 def peek(chunks: Chunks, size: int) -> tuple[bytes, Chunks]:

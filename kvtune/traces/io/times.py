@@ -15,7 +15,7 @@ EARLIEST_EPOCH_NS = 10**18  # in 2001; a smaller time is taken to be relative
 OUTPUT_TOKENS_PER_S = 50  # assumed wherever arrivals are invented
 TIME_LIKE_KEY = re.compile(r"time|arriv|^(?:t|ts|date|start)$|_(?:at|ts)$")
 
-_EXACT = Context(prec=200)
+EXACT = Context(prec=200)
 _LATEST_EPOCH_NS = 4 * 10**18  # in 2096
 _MAX_SPAN_NS = MAX_SPAN_S * NS_PER_S
 
@@ -43,6 +43,23 @@ class Clock:
         is_named = self._given_unit is not None or self._key.endswith(f"_{self.unit}")
         is_shown = self.unit in (None, ISO) or _is_recent(self._earliest_ns)
         return not (is_named or is_shown)
+
+    @property
+    def is_settled(self) -> bool:
+        """Tell whether later times can only widen the span. Zeros alone settle no unit."""
+        return bool(self._earliest_ns or self._latest_ns)
+
+    def admit(self, earliest_ns: int, latest_ns: int) -> bool:
+        """Widen the span to some times, unless `read_ns` might refuse one of them."""
+        earliest_ns, latest_ns = (
+            min(earliest_ns, self._earliest_ns),
+            max(latest_ns, self._latest_ns),
+        )
+        is_doubtful = self.guessed and not (_is_recent(earliest_ns) and _is_recent(latest_ns))
+        if is_doubtful or latest_ns - earliest_ns > _MAX_SPAN_NS:
+            return False
+        self._earliest_ns, self._latest_ns = earliest_ns, latest_ns
+        return True
 
     def read_ns(self, fields: Fields, key: str) -> int:
         """Read a time that must lie within ten years of the others."""
@@ -93,8 +110,7 @@ class Clock:
 
     def _unit_of(self, number: int | Decimal) -> str:
         if self.unit is not None and self.unit != ISO:
-            only_zeros = not (self._earliest_ns or self._latest_ns)
-            if only_zeros and not self._given_unit and _epoch_unit(number):
+            if not self.is_settled and not self._given_unit and _epoch_unit(number):
                 raise AmbiguityError(
                     f"the time {show(number)} looks like an epoch time, but those before it are 0, "
                     "which may stand for a missing time. Fix those, or pass --time-unit."
@@ -127,7 +143,7 @@ def span_error() -> InputError:
 def _to_ns(number: int | Decimal, unit: str) -> int:
     if isinstance(number, int):
         return number * NS_PER_UNIT[unit]
-    return round(_EXACT.multiply(number, NS_PER_UNIT[unit]))
+    return round(EXACT.multiply(number, NS_PER_UNIT[unit]))
 
 
 def _epoch_unit(number: int | Decimal) -> str | None:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kvtune.errors import InputError
 from kvtune.traces.formats.base import session_rows
+from kvtune.traces.io import json_records
 from kvtune.traces.load import load_trace
 from kvtune.traces.options import ReadOptions
 from tests.traces.formats.id_samples import lines
@@ -103,6 +104,7 @@ def test_new_parts_out_of_order_are_refused(load):
 def test_an_early_verdict_must_hold_to_the_end(load, monkeypatch):
     expected = load(DELTAS).fingerprint
     monkeypatch.setattr(session_rows, "MAX_HELD_BYTES", 500)  # two rows
+    monkeypatch.setattr(json_records, "BATCH_BYTES", 1)
     assert load(DELTAS).fingerprint == expected
     with pytest.raises(InputError, match="--session-rows"):
         load([turn("c", [7]), turn("d", [8]), *DELTAS])

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kvtune.errors import InputError
-from kvtune.traces.formats.tables import parquet_table, records
+from kvtune.traces.formats.tables import parquet_table
 from kvtune.traces.load import load_trace
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.store import write_store
@@ -306,7 +306,6 @@ def test_parquet_types_state_their_unit(load):
 
 def test_parquet_is_read_in_batches(load, monkeypatch):
     monkeypatch.setattr(parquet_table, "_BATCH_VALUES", 5000)
-    monkeypatch.setattr(records, "_IDS_LOOKED_AHEAD", 5000)
     ids = list(range(1000, 2000))
     content = as_parquet([row(ids, at) for at in range(300)])
     load(as_parquet(ROWS))

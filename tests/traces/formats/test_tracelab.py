@@ -27,3 +27,8 @@ def test_a_round_is_sent_after_its_last_input(load):
     assert "1 in all" in warnings(trace)["timed_by_output"]
     with pytest.raises(InputError, match=r"line 1: .*has no time"):
         load([round_of(("usage_report", 1))])
+
+
+def test_a_gap_in_the_first_round_does_not_hide_the_format(load):
+    with pytest.raises(InputError, match="line 1: input_tokens_total is missing"):
+        load([round_of(("text", 1)) | {"input_tokens_total": None}])

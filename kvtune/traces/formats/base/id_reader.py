@@ -8,6 +8,8 @@ from kvtune.traces.io.sources import Source
 from kvtune.traces.io.times import Clock
 from kvtune.traces.options import ReadOptions
 
+MISSING_OUTPUT = "missing_output_lengths", "Requests have no output length, and were given 0"
+
 
 class IdReader(Reader):
     """Follows --time-unit and --id-scope, and warns of lengths and ids that rows lack."""
@@ -34,7 +36,7 @@ class IdReader(Reader):
             self.builder.start_scope()
 
     def note_missing_output(self) -> None:
-        self.tally("missing_output_lengths", "Requests have no output length, and were given 0")
+        self.tally(*MISSING_OUTPUT)
 
     def describe(self) -> None:
         if self.clock.unit is not None:

@@ -1,47 +1,45 @@
 """Conversations of requests that name their parent, in whatever order they were read."""
 
 from array import array
-from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 
-from kvtune.traces.numbering import turns_of
+from kvtune.traces.columns import ABSENT, Flags, KeyNumbers, Keys, extend
+from kvtune.traces.numbering import renumbered, turns_of
 from kvtune.traces.trace import UNKNOWN, Trace
+from kvtune.traces.tree import Int64s
 
 
 class ParentLinks:
     """Hears of every request that the builder gets, in the same order."""
 
     def __init__(self) -> None:
-        self._towards_root: dict[Hashable, Hashable] = {}
-        self._keys: list[Hashable | None] = []
-        self._arrival_ns = array("q")
+        self._numbers = KeyNumbers()
+        self._arrival_ns, self._keys, self._parents = array("q"), array("q"), array("q")
 
-    def add(self, arrival_ns: int, key: Hashable | None, parent: Hashable | None) -> None:
-        self._arrival_ns.append(arrival_ns)
-        self._keys.append(key)
-        if key is not None and parent is not None:
-            own_root, parent_root = self._root(key), self._root(parent)
-            if own_root != parent_root:
-                self._towards_root[own_root] = parent_root
+    def add(self, arrival_ns: Int64s, keys: Keys, parents: Keys, is_linked: Flags) -> None:
+        extend(self._arrival_ns, arrival_ns)
+        extend(self._keys, self._numbers.number(keys))
+        extend(self._parents, np.where(is_linked, self._numbers.number(parents), ABSENT))
 
     def label(self, trace: Trace) -> Trace:
-        conversation = np.full(len(trace), UNKNOWN, np.int32)
-        numbers: dict[Hashable, int] = {}
-        for row, read_at in enumerate(np.argsort(self._arrival_ns, kind="stable").tolist()):
-            if (key := self._keys[read_at]) is not None:
-                conversation[row] = numbers.setdefault(self._root(key), len(numbers))
-        return (
-            replace(trace, conversation=conversation, turn=turns_of(conversation))
-            if numbers
-            else trace
-        )
+        keys, parents = np.asarray(self._keys), np.asarray(self._parents)
+        if (keys == ABSENT).all():
+            return trace
+        is_link = (keys != ABSENT) & (parents != ABSENT)
+        roots = _components(len(self._numbers), keys[is_link], parents[is_link])
+        in_order = keys[np.argsort(self._arrival_ns, kind="stable")]
+        conversation, _ = renumbered(np.append(roots, UNKNOWN).astype(np.int32)[in_order])
+        return replace(trace, conversation=conversation, turn=turns_of(conversation))
 
-    def _root(self, key: Hashable) -> Hashable:
-        path = []
-        while key in self._towards_root:
-            path.append(key)
-            key = self._towards_root[key]
-        self._towards_root.update(dict.fromkeys(path, key))
-        return key
+
+def _components(nodes: int, left: Int64s, right: Int64s) -> Int64s:
+    """Return the lowest node that each is joined to, by hooking roots and pointer jumping."""
+    roots = np.arange(nodes)
+    while (roots[left] != roots[right]).any():
+        ends = roots[left], roots[right]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+    return roots

@@ -17,6 +17,8 @@ from kvtune.traces.limits import MAX_BLOCK_TOKENS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.trace import Origin, Trace
 
+UNSORTED = "unsorted_input", "Requests were out of time order, and have been sorted"
+
 _SKIPPED = "Bad lines were skipped (drop --skip-bad-lines to see why)"
 
 
@@ -35,6 +37,7 @@ class Reader(ABC):
         self.synthetic = False
         self._warnings: dict[str, str] = {}
         self._tallies: Counter[str] = Counter()
+        self._first_lines: dict[str, int] = {}  # of the tallies
         self._source_name = ""
         self._line = 0
         self._first_fault = ""
@@ -52,9 +55,9 @@ class Reader(ABC):
         """Tell from a file's first JSON record whether this is the format."""
         raise NotImplementedError
 
-    @abstractmethod
     def add_record(self, fields: Fields) -> None:
         """Add a record's requests to the builder: all of them, or none and BadRecordError."""
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self) -> None:
@@ -121,10 +124,11 @@ class Reader(ABC):
     def warn(self, code: str, message: str) -> None:
         self._warnings.setdefault(code, message)
 
-    def tally(self, code: str, message: str) -> None:
+    def tally(self, code: str, message: str, times: int = 1) -> None:
         """Count an oddity. Its one warning gives the count and the first place."""
-        self._tallies[code] += 1
+        self._tallies[code] += times
         if code not in self._warnings:
+            self._first_lines[code] = self._line
             self.warn(code, f"{message}: {{count}} in all, the first at {self.place}.")
 
     def note_order(self, time_ns: int) -> None:
@@ -133,7 +137,7 @@ class Reader(ABC):
         self._previous_ns = time_ns
 
     def tally_unsorted(self) -> None:
-        self.tally("unsorted_input", "Requests were out of time order, and have been sorted")
+        self.tally(*UNSORTED)
 
     def block_tokens_of(self, fields: Fields, key: str = "block_size") -> int:
         """Return a record's block size, which the whole trace and --block-size must agree on."""

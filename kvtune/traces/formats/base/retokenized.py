@@ -6,6 +6,7 @@ from kvtune.errors import InputError
 from kvtune.traces.formats.base.reader import Reader
 from kvtune.traces.io.fields import BadRecordError
 from kvtune.traces.limits import MAX_REQUEST_TOKENS
+from kvtune.traces.tree import Int64s
 
 _WIDEST_TOKENIZER_RATIO = 1.5  # a wrong block size is off by 2 or more
 
@@ -27,10 +28,10 @@ class Retokenized:
         self._stated_tokens = 0
         self._read_tokens = 0
 
-    def note(self, stated_tokens: int, read_tokens: int) -> None:
-        self._changed += stated_tokens != read_tokens
-        self._stated_tokens += stated_tokens
-        self._read_tokens += read_tokens
+    def note(self, stated_tokens: Int64s, read_tokens: Int64s) -> None:
+        self._changed += int((stated_tokens != read_tokens).sum())
+        self._stated_tokens += int(stated_tokens.sum())
+        self._read_tokens += int(read_tokens.sum())
 
     def check_block_size(self, reader: Reader) -> None:
         """Refuse a gap that only a wrong block size explains, for a file that names none."""

@@ -2,7 +2,9 @@
 
 import json
 
+from kvtune.traces.columns import Keys
 from kvtune.traces.io.fields import Fields
+from kvtune.traces.io.rows import Rows
 
 SPELLINGS = {
     "cache_salt": ("cache_salt",),
@@ -17,6 +19,10 @@ _NESTED = ("extra_body", "extra")  # where OpenAI's client and aiperf keep a ser
 _SIGNS = _KEYS.union(_NESTED)
 
 Salt = tuple[str | None, ...]
+
+
+def salt_column(rows: Rows) -> Keys:
+    return rows.by_value([key for key in rows.names() if key in _SIGNS], salt_of)
 
 
 def salt_of(*records: Fields, prompt_number: int = 0) -> Salt | None:

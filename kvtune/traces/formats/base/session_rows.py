@@ -3,9 +3,13 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kvtune.errors import InputError
 from kvtune.records.choices import SessionRows
-from kvtune.traces.builder import Request
+from kvtune.traces.builder import Request, Requests
+from kvtune.traces.columns import ABSENT, Flags, KeyNumbers, Keys
 from kvtune.traces.formats.base.reader import Reader
 from kvtune.traces.io.block_ids import ID_BYTES, IdPacker
 from kvtune.traces.limits import MAX_REQUEST_TOKENS
@@ -15,12 +19,8 @@ MAX_HELD_BYTES = 64 * 2**20
 _BYTES_PER_HELD_ROW = 400
 _DELTA_CONTINUING_SHARE = 0.05  # a turn may repeat its predecessor's text
 _WHOLE_GROWING_SHARE = 0.9
-
-
-class _Turn(NamedTuple):
-    arrival_ns: int
-    input_tokens: int
-    opening: bytes | None  # the first full block; empty if there is none, None if unknown
+_NEVER, _UNKNOWN, _NO_BLOCK, _BLOCK = range(4)  # what is known of a turn's first full block
+_TURN = np.dtype([("arrival_ns", "i8"), ("input_tokens", "i8"), ("id", "u8"), ("opening", "i1")])
 
 
 class _History(NamedTuple):
@@ -38,23 +38,24 @@ class SessionPrompts:
         self._packer = packer
         self._rows = reader.options.session_rows
         self._evidence = None if self._rows else _Evidence()
-        self._held: list[Request] = []
+        self._held: list[Requests] = []
         self._held_bytes = 0
         self._histories: dict[Hashable, _History] = {}
+        self.held = 0
 
-    @property
-    def held(self) -> int:
-        return len(self._held)
-
-    def add(self, request: Request, has_own_time: bool) -> None:
-        if self._evidence and request.conversation is not None:
-            self._evidence.note(request, has_own_time)
+    def add(self, requests: Requests, has_own_time: Flags) -> None:
+        if self._evidence:
+            self._evidence.note(requests, has_own_time)
         if self._rows or not self._evidence:
-            self._pass_on(request)
+            self._pass_on(requests)
             return
-        self._reader.builder.block_tokens = request.block_tokens
-        self._held.append(request)
-        self._held_bytes += len(request.packed_ids or b"") + _BYTES_PER_HELD_ROW
+        self._reader.builder.block_tokens = requests.block_tokens
+        if not self._held and not _in_session(requests).any():
+            self._pass_on(requests)  # no verdict can change these
+            return
+        self._held.append(requests)
+        self.held += len(requests)
+        self._held_bytes += requests.packed_ids.values.nbytes + len(requests) * _BYTES_PER_HELD_ROW
         if self._held_bytes > MAX_HELD_BYTES:
             self._release(self._evidence.verdict() or SessionRows.WHOLE)
 
@@ -83,14 +84,18 @@ class SessionPrompts:
 
     def _release(self, rows: SessionRows) -> None:
         self._rows = rows
-        for request in self._held:
-            self._pass_on(request)
-        self._held.clear()
+        for requests in self._held:
+            self._pass_on(requests)
+        self._held, self.held = [], 0
 
-    def _pass_on(self, request: Request) -> None:
-        if self._rows == SessionRows.DELTA and request.conversation is not None:
-            request = self._after_history(request)
-        self._reader.builder.add(request)
+    def _pass_on(self, requests: Requests) -> None:
+        if self._rows != SessionRows.DELTA:
+            self._reader.builder.add_batch(requests)
+            return
+        for part in requests:  # each turn grows from the one before
+            self._reader.builder.add(
+                part if part.conversation is None else self._after_history(part)
+            )
 
     def _after_history(self, part: Request) -> Request:
         """Past a session's first prompt come its own outputs, so no other session shares more."""
@@ -124,30 +129,40 @@ class _Evidence:
     """Compares each turn with the one before it in its session."""
 
     def __init__(self) -> None:
-        self._latest: dict[Hashable, _Turn] = {}
+        self._sessions = KeyNumbers()
+        self._latest = np.zeros(0, _TURN)  # by session
         self.follow_ups = 0
         self._timed = 0
         self._growing = 0
         self._comparable = 0
         self._continuing = 0
 
-    def note(self, request: Request, has_own_time: bool) -> None:
-        opening = request.packed_ids
-        if opening is not None:
-            opening = opening[:ID_BYTES] if request.input_tokens >= request.block_tokens else b""
-        later = _Turn(request.arrival_ns, request.input_tokens, opening)
-        earlier = self._latest.get(request.conversation)
-        self._latest[request.conversation] = later
-        if earlier is None:
+    def note(self, requests: Requests, has_own_time: Flags) -> None:
+        if requests.conversation is None or not (known := _in_session(requests)).any():
             return
-        if later.arrival_ns < earlier.arrival_ns:
-            earlier, later = later, earlier
-        self.follow_ups += 1
-        self._timed += has_own_time
-        self._growing += later.input_tokens >= earlier.input_tokens
-        if earlier.opening and later.opening is not None:
-            self._comparable += 1
-            self._continuing += later.opening == earlier.opening
+        sessions = self._sessions.number(requests.conversation[known])
+        if len(self._sessions) > len(self._latest):
+            self._latest = np.append(self._latest, np.zeros(len(self._sessions), _TURN))
+        order = np.argsort(sessions, kind="stable")
+        sessions, turns = sessions[order], _turns(requests[known])[order]
+        opens = np.diff(sessions, prepend=ABSENT) != 0
+        closes = np.roll(opens, -1)
+        before = np.roll(turns, 1)
+        before[opens] = self._latest[sessions[opens]]
+        self._latest[sessions[closes]] = turns[closes]
+        follows = before["opening"] != _NEVER
+        self._timed += int(has_own_time[known][order][follows].sum())
+        self._compare(before[follows], turns[follows])
+
+    def _compare(self, before: NDArray[np.void], after: NDArray[np.void]) -> None:
+        is_swapped = after["arrival_ns"] < before["arrival_ns"]
+        earlier, later = np.where(is_swapped, after, before), np.where(is_swapped, before, after)
+        is_comparable = (earlier["opening"] == _BLOCK) & (later["opening"] != _UNKNOWN)
+        continues = (later["opening"] == _BLOCK) & (later["id"] == earlier["id"])
+        self.follow_ups += len(later)
+        self._growing += int((later["input_tokens"] >= earlier["input_tokens"]).sum())
+        self._comparable += int(is_comparable.sum())
+        self._continuing += int((is_comparable & continues).sum())
 
     def verdict(self) -> SessionRows | None:
         """A real log whose turns share nothing looks like deltas, but has a time in every row."""
@@ -168,3 +183,16 @@ class _Evidence:
             f"{self._continuing:,} of {self._comparable:,} follow-up turns start like the turn "
             "before"
         )
+
+
+def _in_session(requests: Requests) -> Flags:
+    return (requests.conversation or Keys.all(None, len(requests))).known()
+
+
+def _turns(requests: Requests) -> NDArray[np.void]:
+    ids, turns = requests.packed_ids, np.zeros(len(requests), _TURN)
+    has_block = (ids.counts > 0) & (requests.input_tokens >= requests.block_tokens)
+    turns["arrival_ns"], turns["input_tokens"] = requests.arrival_ns, requests.input_tokens
+    turns["id"][has_block] = ids.values[ids.starts[has_block]]
+    turns["opening"] = np.select([has_block, ids.counts == ABSENT], [_BLOCK, _UNKNOWN], _NO_BLOCK)
+    return turns

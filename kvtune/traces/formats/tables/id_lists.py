@@ -8,11 +8,17 @@ import msgspec
 
 from kvtune.traces.formats.tables.notation import refuse_rounded
 from kvtune.traces.io.fields import BadRecordError, check_list_length, show
+from kvtune.traces.io.integer_lists import parsed_lists
+from kvtune.traces.io.rows import Column
 
 _JSON_LIST = msgspec.json.Decoder(list[int | str])
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 _SEPARATORS = str.maketrans(",;|", "   ")
 _WHOLE_NUMBERS = re.compile(r"(?:(?:0|[1-9][0-9]{0,19})(?: +|$))*+")
+_INTEGER = "(?:0|-?[1-9][0-9]{0,19}+)"
+_BRACKETED_LINES = re.compile(rf"(?:\[(?:{_INTEGER}(?:, ?{_INTEGER})*+)?\]\n)++")
+_BARE_LINES = re.compile(rf"(?:(?:{_INTEGER}(?:[ ,;|]{_INTEGER})*+)?\n)++")
+_AS_COMMAS = bytes.maketrans(b" ;|", b",,,")
 _FLOAT = re.compile(r"-?\d{1,60}\.\d{0,60}(?:[eE][+-]?\d{1,3})?|-?\d[eE]\+\d{1,3}", re.ASCII)
 _NOT_AN_ID = re.compile(r"[\[\](){}]|\.\.\.|\u2026")
 # np.int64(7), array([7, 8], dtype=uint64) and tensor([7, 8]), as Python prints them
@@ -31,6 +37,19 @@ def id_list(cell: object) -> list[Any]:
     ids = [] if cell is None else cell if isinstance(cell, list) else [cell]
     check_list_length("block_ids", len(ids))
     return ids
+
+
+def with_plain_lists_read(cells: list[str | None]) -> Column:
+    """Read a column of plain lists of integers at once. Any other comes back as it is."""
+    lines = "\n".join([cell or "" for cell in cells])
+    if _BRACKETED_LINES.fullmatch(lines + "\n"):
+        text = lines.encode()
+    elif _BARE_LINES.fullmatch(lines + "\n"):
+        text = b"[%b]" % lines.encode().translate(_AS_COMMAS).replace(b"\n", b"]\n[")
+    else:
+        return cells
+    lists = parsed_lists(text.split(b"\n"))
+    return lists if lists is not None and len(lists) == len(cells) else cells
 
 
 def _parse(text: str) -> list[Any]:

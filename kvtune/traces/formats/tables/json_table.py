@@ -1,13 +1,15 @@
 """JSON records as a table, whose columns are the keys of its first records."""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from functools import lru_cache
 
 from kvtune.errors import InputError
 from kvtune.traces.formats.base.salts import SPELLINGS
 from kvtune.traces.formats.tables.columns import unknown_column, usual_field
-from kvtune.traces.formats.tables.table import Row, Table
-from kvtune.traces.io.fields import BadRecordError, Fields, plain, show
+from kvtune.traces.formats.tables.table import Table
+from kvtune.traces.io.fields import Fields, plain, show
+from kvtune.traces.io.rows import Column, Fault, Rows, as_cells
 from kvtune.traces.io.sources import Source
 
 _SAMPLED_RECORDS = 100
@@ -22,31 +24,31 @@ class JsonTable(Table):
         self.columns = list({plain(n): n for fields in sound for n in names_in(fields)}.values())
         self.lists_every_column = len(sample) < _SAMPLED_RECORDS
 
-    def rows(self, column_of: Mapping[str, str]) -> Iterator[Row]:
+    def rows(self, column_of: Mapping[str, str]) -> Iterator[Rows]:
         wanted = {field: plain(name) for field, name in column_of.items()}
         unseen = {field for field, name in column_of.items() if name not in self.columns}
-        checked = set(self.columns)
-        for line, content in self._source.records():
-            if isinstance(content, BadRecordError):
-                yield line, content
-                continue
-            for name in set(content.names()) - checked:
-                self._refuse_late_column(name, wanted, line)
-                checked.add(name)
-            cells = {field: _cell(content, name) for field, name in wanted.items()}
-            unseen = {field for field in unseen if cells[field] is None}
-            yield line, cells
+        for records in self._source.rows():
+            columns = {field: _column(records, name) for field, name in wanted.items()}
+            rows = Rows(
+                records.lines, columns, records.faults | self._late_columns(records, wanted)
+            )
+            unseen = {field for field in unseen if field not in rows}
+            yield rows
         if unseen:
             field = min(unseen)
             raise unknown_column(self, field, column_of[field], self._source.name)
 
-    def _refuse_late_column(self, name: str, wanted: Mapping[str, str], line: int) -> None:
-        field = usual_field(name)
-        if field in _NEVER_IGNORED and field not in wanted:
-            raise InputError(
-                f"{self._source.name}, line {line}: has {show(name)}, which the first "
-                f"{_SAMPLED_RECORDS} records lack. Pass --column {field}={name}."
-            )
+    def _late_columns(self, records: Rows, wanted: Mapping[str, str]) -> dict[int, Fault]:
+        faults: dict[int, Fault] = {}
+        for name in records.names():
+            field = usual_field(name)
+            if name not in self.columns and field in _NEVER_IGNORED and field not in wanted:
+                row = int(records.has(name).argmax())
+                faults[row] = InputError(
+                    f"{self._source.name}, line {records.lines[row]}: has {show(name)}, which the "
+                    f"first {_SAMPLED_RECORDS} records lack. Pass --column {field}={name}."
+                )
+        return faults
 
 
 def names_in(fields: Fields) -> list[str]:
@@ -62,15 +64,30 @@ def names_in(fields: Fields) -> list[str]:
     return names
 
 
-def _cell(record: Fields | dict[str, object], name: str) -> object:
+def _column(records: Rows, name: str) -> Column:
+    column = None
+    for key, rest in _leading_keys(tuple(records.names()), name):
+        if rest and dict not in records.types(key):
+            continue
+        cells = records.column(key)
+        if rest:
+            cells = [_cell(cell, rest) if isinstance(cell, dict) else None for cell in cells]
+        if column is not None:
+            pairs = zip(as_cells(column), as_cells(cells), strict=True)
+            cells = [new if old is None else old for old, new in pairs]
+        column = cells
+    return [None] * len(records) if column is None else column
+
+
+def _cell(record: dict[str, object], name: str) -> object:
     """Follow a plain dotted name. A key may itself hold dots, as OpenTelemetry's do."""
-    keys = tuple(record.names() if isinstance(record, Fields) else record)
+    keys = tuple(record)
     for key, rest in _leading_keys(keys, name):
         value = record.get(key)
         if rest:
             value = _cell(value, rest) if isinstance(value, dict) else None
         if value is not None:
-            return value
+            return None if isinstance(value, Decimal) and value.is_nan() else value
     return None
 
 

@@ -31,6 +31,11 @@ class Notation:
         self._seen: set[str] = set()
         self._point_is_decimal = point_is_decimal
 
+    @property
+    def has_decimal_point(self) -> bool:
+        """Tell whether the cells so far, and any hint, all speak for a decimal point."""
+        return (self._hints | self._seen) & {_POINT, _COMMA} == {_POINT} and _POINT in self._seen
+
     def learn(self, text: str, is_count: bool) -> dict[str, str]:
         """Return a cell's reading under each convention that fits it, and note a sole one."""
         if len(text) > _LONGEST_CELL or _ISO_DATE.match(text):

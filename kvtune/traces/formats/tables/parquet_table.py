@@ -6,18 +6,20 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kvtune.errors import InputError
-from kvtune.traces.formats.tables.table import Row, Table
+from kvtune.traces.formats.tables.table import Table
 from kvtune.traces.io.fields import show
+from kvtune.traces.io.rows import Column, Rows
 from kvtune.traces.io.sources import Source
 
 _BUFFER_BYTES = 2**20
 _BATCH_VALUES = 2**18
-_MOST_BATCH_ROWS = 1024
+_MOST_BATCH_ROWS = 2**14
 _BYTES_PER_VALUE = 8
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -43,17 +45,16 @@ class ParquetTable(Table):
         _, kind = self._leaf[column]
         return str(kind.unit) if _is_time(kind) else None
 
-    def rows(self, column_of: Mapping[str, str]) -> Iterator[Row]:
+    def rows(self, column_of: Mapping[str, str]) -> Iterator[Rows]:
         names = list(dict.fromkeys(column_of.values()))
         number = 0
         with self._reading():
             for group in range(self._file.num_row_groups):
                 size = self._batch_rows(group, names)
                 for batch in self._file.iter_batches(size, [group], names, use_threads=False):
-                    columns = [self._cells(batch, name) for name in column_of.values()]
-                    for cells in zip(*columns, strict=True):
-                        number += 1
-                        yield number, dict(zip(column_of, cells, strict=True))
+                    columns = {field: self._cells(batch, name) for field, name in column_of.items()}
+                    yield Rows(np.arange(len(batch)) + number + 1, columns)
+                    number += len(batch)
 
     def _batch_rows(self, group: int, names: list[str]) -> int:
         """Take fewer rows at a time where they hold long lists."""
@@ -65,11 +66,17 @@ class ParquetTable(Table):
         )
         return int(min(max(_BATCH_VALUES * rows.num_rows // max(values, 1), 1), _MOST_BATCH_ROWS))
 
-    def _cells(self, batch: Any, name: str) -> list[object]:
+    def _cells(self, batch: Any, name: str) -> Column:
         (top, *inner), _ = self._leaf[name]
         column = batch.column(top)
         for key in inner:
             column = pc.struct_field(column, [key])
+        if _is_time(kind := column.type) or pa.types.is_signed_integer(kind):
+            return column.cast(pa.int64())
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            flat = column.flatten()
+            if pa.types.is_integer(flat.type) and not flat.null_count:
+                return column
         return self._values(column, name)
 
     def _values(self, column: Any, name: str) -> list[Any]:
@@ -85,7 +92,9 @@ class ParquetTable(Table):
             column = column.cast(pa.int64())
         if pa.types.is_integer(column.type) and not column.null_count:
             return list(column.to_numpy().tolist())
-        values = column.to_pylist()
+        values: list[Any] = column.to_pylist()
+        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+            return values
         if pa.types.is_float32(kind) and any(abs(v) > _EXACT_IN_FLOAT32 for v in values if v):
             raise InputError(
                 f"{self._name}: {show(name)} holds 32-bit floats that have lost digits. "

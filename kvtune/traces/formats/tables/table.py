@@ -3,10 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
-from kvtune.traces.io.fields import BadRecordError
-
-Cells = dict[str, object]
-Row = tuple[int, Cells | BadRecordError]
+from kvtune.traces.io.rows import Rows
 
 
 class Table(ABC):
@@ -20,8 +17,8 @@ class Table(ABC):
     point_is_decimal = True  # unless the cells show otherwise
 
     @abstractmethod
-    def rows(self, column_of: Mapping[str, str]) -> Iterator[Row]:
-        """Yield each row's number, and its cells by field or the reason why it has none."""
+    def rows(self, column_of: Mapping[str, str]) -> Iterator[Rows]:
+        """Yield the rows in batches, with a column for each field."""
 
     def unit_of(self, column: str) -> str | None:
         """Return the unit of time that a column's type states."""

@@ -3,8 +3,26 @@
 import numpy as np
 
 from kvtune.traces.formats.text.calls import Tokens
+from kvtune.traces.io.block_ids import ID_BYTES
 
 _MIX = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # SplitMix64's finalizer
+
+
+class BlockHasher:
+    """Hashes only the blocks after those that a prompt shares with the one before it."""
+
+    def __init__(self, block_tokens: int) -> None:
+        self._block_tokens = block_tokens
+        self._tokens: Tokens = np.zeros(0, np.uint32)
+        self._hashes = b""
+
+    def hashes(self, tokens: Tokens) -> bytes:
+        size = min(len(tokens), len(self._tokens))
+        differs = np.append(tokens[:size] != self._tokens[:size], True)
+        shared_blocks = int(differs.argmax()) // self._block_tokens
+        new = block_hashes(tokens[shared_blocks * self._block_tokens :], self._block_tokens)
+        self._tokens, self._hashes = tokens, self._hashes[: shared_blocks * ID_BYTES] + new
+        return self._hashes
 
 
 def block_hashes(tokens: Tokens, block_tokens: int) -> bytes:

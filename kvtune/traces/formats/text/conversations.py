@@ -27,9 +27,11 @@ def add_conversation(reader: TextReader, chat: Chat, fields: Fields) -> None:
 
 def _calls_behind_replies(chat: Chat, conversation: Hashable) -> Iterator[Call]:
     """Yield the call behind each of the assistant's messages that has a prompt before it."""
+    repeated = 0
     for at, message in enumerate(chat.messages):
         if at and message["role"] == "assistant":
             reason = "tool_calls" if "tool_calls" in message else "stop"
             outcome = Outcome(reply=generated_text([message]), stop_reason=reason)
-            prompt = replace(chat, messages=chat.messages[:at])
+            prompt = replace(chat, messages=chat.messages[:at], repeated_messages=repeated)
+            repeated = at
             yield Call(prompt, outcome, conversation=conversation)

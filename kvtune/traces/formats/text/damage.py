@@ -1,6 +1,7 @@
 """Signs that a logger replaced or shortened a prompt."""
 
 import re
+from collections.abc import Iterator
 
 from kvtune.traces.formats.text.calls import Chat, Prompt
 from kvtune.traces.io.fields import BadRecordError
@@ -16,8 +17,8 @@ _CUT_ENDINGS = ("[truncated]", "<truncated>", "(truncated)", "[TRUNCATED]")
 
 
 def refuse_if_redacted(prompt: Prompt, reply: str | None) -> None:
-    texts = _texts(prompt, "user") or _texts(prompt)
-    if texts and all(map(_MASK.fullmatch, texts)):
+    role = "user" if _has_text_of(prompt, "user") else None
+    if _has_text_of(prompt, role) and all(map(_MASK.fullmatch, _texts(prompt, role))):
         raise BadRecordError(
             "the prompt is redacted, and redacted prompts would all look like cache hits",
             "Record the log again with message logging on",
@@ -29,17 +30,28 @@ def refuse_if_redacted(prompt: Prompt, reply: str | None) -> None:
         )
 
 
-def is_partly_redacted(prompt: Prompt) -> bool:
-    return any(map(_MASK.fullmatch, _texts(prompt)))
-
-
-def is_truncated(prompt: Prompt) -> bool:
-    if isinstance(prompt, Chat) and prompt.is_cut:
-        return True
-    return any(CUT_BY_LITELLM in text or text.endswith(_CUT_ENDINGS) for text in _texts(prompt))
-
-
-def _texts(prompt: Prompt, role: str | None = None) -> list[str]:
+def damage_in(prompt: Prompt, in_previous_call: list[str]) -> list[str]:
+    """Return the code of each kind that a prompt shows."""
+    is_cut, known = False, []
     if isinstance(prompt, Chat):
-        return [m["content"] for m in prompt.messages if role in (None, m["role"])]
-    return [prompt] if isinstance(prompt, str) else []
+        is_cut, known = prompt.is_cut, in_previous_call if prompt.repeated_messages else []
+        prompt = Chat(prompt.messages[prompt.repeated_messages :])
+    found = {
+        "truncated_prompts": is_cut or any(map(_is_truncated, _texts(prompt))),
+        "partly_redacted": any(map(_MASK.fullmatch, _texts(prompt))),
+    }
+    return [code for code in found if found[code] or code in known]
+
+
+def _is_truncated(text: str) -> bool:
+    return CUT_BY_LITELLM in text or text.endswith(_CUT_ENDINGS)
+
+
+def _has_text_of(prompt: Prompt, role: str | None) -> bool:
+    return next(_texts(prompt, role), None) is not None
+
+
+def _texts(prompt: Prompt, role: str | None = None) -> Iterator[str]:
+    if isinstance(prompt, Chat):
+        return (m["content"] for m in prompt.messages if role in (None, m["role"]))
+    return iter([prompt] if isinstance(prompt, str) else [])

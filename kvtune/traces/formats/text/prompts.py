@@ -5,7 +5,12 @@ from jinja2 import TemplateError
 
 from kvtune.records.common import Settings
 from kvtune.traces.formats.text.calls import Chat, Tokens
-from kvtune.traces.formats.text.template import ChatTemplate, plain_rendering
+from kvtune.traces.formats.text.template import (
+    PLAIN_REPLY_OPENING,
+    ChatTemplate,
+    plain_history,
+    plain_rendering,
+)
 from kvtune.traces.formats.text.tokenizer_files import find_tokenizer, tokenizer_error
 
 BYTES_PER_TOKEN = 4
@@ -14,9 +19,19 @@ BYTES_PER_TOKEN = 4
 class Approximation:
     """Takes every four bytes of UTF-8 for a token, so equal beginnings give equal tokens."""
 
+    def __init__(self) -> None:
+        self._history = bytearray()  # of the latest chat
+
     def encode(self, prompt: Chat | str, time_ns: int) -> Tokens:
-        content = (plain_rendering(prompt) if isinstance(prompt, Chat) else prompt).encode()
-        return np.frombuffer(content + bytes(-len(content) % BYTES_PER_TOKEN), np.uint32)
+        if isinstance(prompt, str):
+            parts: list[bytes | bytearray] = [prompt.encode()]
+        else:
+            if not prompt.repeated_messages:
+                self._history.clear()
+            self._history += plain_history(prompt, prompt.repeated_messages).encode()
+            parts = [self._history, PLAIN_REPLY_OPENING.encode()]
+        padding = bytes(-sum(map(len, parts)) % BYTES_PER_TOKEN)
+        return np.frombuffer(b"".join([*parts, padding]), np.uint32)
 
     def count(self, text: str) -> int:
         return -(-len(text.encode()) // BYTES_PER_TOKEN)

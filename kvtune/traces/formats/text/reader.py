@@ -12,7 +12,7 @@ from kvtune.traces.builder import Request
 from kvtune.traces.formats.base.reader import Reader
 from kvtune.traces.formats.text import damage
 from kvtune.traces.formats.text.billing import BillingHeaders
-from kvtune.traces.formats.text.blocks import block_hashes
+from kvtune.traces.formats.text.blocks import BlockHasher
 from kvtune.traces.formats.text.calls import Call, Chat, Tokens
 from kvtune.traces.formats.text.logged_output import LoggedOutput
 from kvtune.traces.formats.text.pacing import Pacing
@@ -60,6 +60,9 @@ class TextReader(Reader):
         super().__init__(name, options)
         self.clock = Clock(options.time_unit, self.default_time_unit)
         self.pacing = Pacing(options.session_gap_or_default_s)
+        self._block_tokens = options.block_tokens or self.default_block_tokens
+        self._hasher = BlockHasher(self._block_tokens)
+        self._latest_damage: list[str] = []
         self._models: set[str] = set()
         self._billing_headers = BillingHeaders()
         self._logged_output = LoggedOutput()
@@ -175,13 +178,12 @@ class TextReader(Reader):
             output_tokens = self._tokenizer.count(outcome.reply) if outcome.reply else 0
         if max(len(tokens), output_tokens) > MAX_REQUEST_TOKENS:
             raise BadRecordError(f"the request has over {MAX_REQUEST_TOKENS:,} tokens")
-        block_tokens = self.options.block_tokens or self.default_block_tokens
         return Request(
             arrival_ns=0,
             input_tokens=len(tokens),
             output_tokens=output_tokens,
-            block_tokens=block_tokens,
-            packed_ids=block_hashes(tokens, block_tokens),
+            block_tokens=self._block_tokens,
+            packed_ids=self._hasher.hashes(tokens),
             model=call.model,
             conversation=call.conversation,
             duration_s=call.duration_s,
@@ -193,10 +195,10 @@ class TextReader(Reader):
         )
 
     def _note(self, call: Call, request: Request) -> None:
+        self._latest_damage = damage.damage_in(call.prompt, self._latest_damage)
         found = {
             "media_parts": isinstance(call.prompt, Chat) and call.prompt.has_media,
-            "truncated_prompts": damage.is_truncated(call.prompt),
-            "partly_redacted": damage.is_partly_redacted(call.prompt),
+            **dict.fromkeys(self._latest_damage, True),
             "unknown_output": call.outcome.output_tokens is None and call.outcome.reply is None,
         }
         for code in filter(found.get, found):

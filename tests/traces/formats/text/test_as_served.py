@@ -185,7 +185,7 @@ def test_langfuse_export():
 
 def test_langfuse_counts_each_generation_once_with_all_of_its_usage(load):
     usage = {"input": 8, "input_cached_tokens": 24, "output": 2, "output_reasoning_tokens": 3}
-    counted = observation(ASK, 1, id="a", usage_details=usage | {"total": 37})
+    counted = observation(ASK, 1, id="a", type=" Generation ", usage_details=usage | {"total": 37})
     uncounted = observation({"messages": ASK}, 2, usage_details={}, output='{"content": "12345"}')
     others = [observation("x", type="SPAN"), observation(ASK, level="ERROR")]
     trace = load([*others, counted, counted, uncounted])
