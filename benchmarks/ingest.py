@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from string import ascii_lowercase
 
-from measure import Command, Usage, measure
+from measure import REPOSITORY, Command, Usage, kvtune_from, measure
 from report import mebibytes, print_setting, print_table, progress, seconds
 
 SHORT_ROWS = 1_000_000
@@ -18,7 +18,6 @@ LONG_ROWS = 30_000
 TURNS = 3000
 
 _READ_JSON = "import sys, pyarrow.json; pyarrow.json.read_json(sys.argv[1])"
-_REPOSITORY = Path(__file__).resolve().parents[1]
 
 
 def short_rows(rng: random.Random) -> Iterator[object]:
@@ -52,9 +51,7 @@ def one_conversation(rng: random.Random) -> Iterator[object]:
 
 
 def ingest(source_root: Path, log: Path) -> Command:
-    """The command, from the package in some folder."""
-    code = f"import sys; sys.path[0] = {str(source_root)!r}; import kvtune.__main__"
-    return [sys.executable, "-c", code, "ingest", log, "-o", log.with_suffix(".parquet"), "--json"]
+    return [*kvtune_from(source_root), "ingest", log, "-o", log.with_suffix(".parquet"), "--json"]
 
 
 def side_by_side(commands: dict[str, Command], runs: int) -> dict[str, Usage]:
@@ -84,7 +81,7 @@ def main() -> None:
             progress(name)
             with log.open("w") as file:
                 file.writelines(json.dumps(row) + "\n" for row in rows(random.Random(0)))
-            commands = {"kvtune": ingest(_REPOSITORY, log)}
+            commands = {"kvtune": ingest(REPOSITORY, log)}
             if rows is not one_conversation:
                 commands["read_json"] = [sys.executable, "-c", _READ_JSON, log]
             if arguments.release:

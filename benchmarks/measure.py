@@ -14,6 +14,7 @@ from statistics import median
 
 Command = Sequence[object]
 
+REPOSITORY = Path(__file__).resolve().parents[1]
 KVTUNE = Path(sys.executable).with_name("kvtune")
 
 _MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -24,6 +25,12 @@ class Usage:
     wall_s: float
     peak_rss_bytes: int  # of the largest single process, if the command starts several
     stdout: str
+
+
+def kvtune_from(source_root: Path) -> Command:
+    """The command, from the package in some folder."""
+    code = f"import sys; sys.path[0] = {str(source_root)!r}; import kvtune.__main__"
+    return [sys.executable, "-c", code]
 
 
 def measure(command: Command, env: Mapping[str, str] | None = None) -> Usage:

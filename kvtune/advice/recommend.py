@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from kvtune.advice.bench import set_up_trials
 from kvtune.advice.confidence import Judge
 from kvtune.advice.costs import cost_per_month
+from kvtune.advice.fleet_spec import Deployed
 from kvtune.advice.gates import check_gates
 from kvtune.advice.launches import launches
 from kvtune.advice.open_search import OpenSearch, unrestricted_gain
@@ -34,17 +35,32 @@ from kvtune.traces.lengths_only import require_ids
 from kvtune.traces.trace import Trace
 from kvtune.units import format_duration
 
-# Almost every recommendation comes to replay these, after the engine's own.
-LATE_POLICIES = ("vllm-forecast", "forecast", "belady")
+# What any engine's policies are compared with, once the search is over.
+_YARDSTICKS = ("forecast", "belady")
 
 
 def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) -> Recommendation:
     require_ids(trace, "recommend")
-    deployed = question.fleet.deploy(trace)
+    deployed, sweeper = question.fleet.deploy(trace), sweeper or Sweeper()
+    with sweeper.compiling_ahead(_likely_plans(deployed)):
+        return _recommend(trace, question, deployed, sweeper)
+
+
+def _likely_plans(deployed: Deployed) -> list[Plan]:
+    """In the order in which the search comes to them."""
+    base, engine, *_ = deployed
+    plan = base.plan
+    rivals = [rival for level in range(len(plan.tiers)) for rival in engine.variants(plan, level)]
+    return [*rivals, *(plan.down_to(0).with_policy(0, policy) for policy in _YARDSTICKS)]
+
+
+def _recommend(
+    trace: Trace, question: Question, deployed: Deployed, sweeper: Sweeper
+) -> Recommendation:
     base, engine, notices, _ = deployed
     default, goals = base.plan, question.goals
     running = _running_plan(engine, default, question)
-    bench = set_up_trials(trace, base, question, sweeper or Sweeper())
+    bench = set_up_trials(trace, base, question, sweeper)
     trials, judge = bench.judged, Judge(bench.judged, question.objective)
     if bench.has_fleet and (refusal := scheduler_refusal(running)):
         raise InputError(f"--running: {refusal} Or add --ignore-load.")

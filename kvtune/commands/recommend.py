@@ -38,7 +38,7 @@ def recommend(
     kvtune recommend trace.jsonl --model qwen3-32b --tp 2 --dram 512GiB
     """
     from kvtune.advice.question import Question
-    from kvtune.advice.recommend import LATE_POLICIES, recommend
+    from kvtune.advice.recommend import recommend
 
     question = Question(
         options.fleet(router=options.router),
@@ -50,7 +50,7 @@ def recommend(
         options.ignore_load,
     )
     trace = source.load(progress)
-    with options.sweeper(progress, compile_ahead=LATE_POLICIES) as sweeper:
+    with options.sweeper(progress) as sweeper:
         advice = recommend(trace, question, sweeper)
     advice.warnings += options.gate_warnings()
     advice.reading = msgspec.to_builtins(source.reading.given())

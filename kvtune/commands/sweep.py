@@ -1,7 +1,7 @@
 """Where the replays of a command run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from kvtune.commands.options import Options, option
@@ -20,16 +20,12 @@ class SweepOptions(Options):
     ray: str | None = option("ADDRESS", "Run the replays on this Ray cluster.")
 
     @contextmanager
-    def sweeper(self, progress: Progress, compile_ahead: Sequence[str] = ()) -> Iterator["Sweeper"]:
-        from kvtune.sim.precompile import compiling_ahead
+    def sweeper(self, progress: Progress) -> Iterator["Sweeper"]:
         from kvtune.sim.sweep import Sweeper, available_cores
 
         with progress.noting_compiles(), progress.bar("Replaying") as bar:
             if self.ray is None:
-                jobs = self.jobs or available_cores()
-                has_help = compile_ahead and jobs > 1
-                with compiling_ahead(compile_ahead) if has_help else nullcontext():
-                    yield Sweeper(jobs, bar.extend, bar.advance)
+                yield Sweeper(self.jobs or available_cores(), bar.extend, bar.advance)
             else:
                 from kvtune.sim.ray_sweep import RaySweeper, connected
 

@@ -9,12 +9,32 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import config
+from numba.core import config, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+# For what no kernel has: closures, `with`, array expressions, and constants that decide types.
+_SKIPPED_PASSES = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.MakeFunctionToJitFunction,
+    untyped_passes.InlineInlinables,
+    untyped_passes.FindLiterallyCalls,
+    untyped_passes.LiteralUnroll,
+    untyped_passes.LiteralPropagationSubPipelinePass,
+    untyped_passes.DeadBranchPrune,
+    typed_passes.NopythonRewrites,
+)
 
-class HelperCompiler(Compiler):  # type: ignore[misc]
+
+class _LeanCompiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0] not in _SKIPPED_PASSES]
+        return [pipeline]
+
+
+class HelperCompiler(_LeanCompiler):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
@@ -28,7 +48,7 @@ class HelperCompiler(Compiler):  # type: ignore[misc]
         return result._replace(entry_point=entry_point)
 
 
-class KernelCompiler(Compiler):  # type: ignore[misc]
+class KernelCompiler(_LeanCompiler):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), "kernel")
@@ -59,25 +79,33 @@ class _TidiedLibrary(JITCodeLibrary):  # type: ignore[misc]
         tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
         return llvm.create_pass_builder(self._codegen._tm, tuning)
 
+    def _link_callees_into(self, module: Any) -> None:
+        callees, pending = {}, [self]
+        while pending:
+            if (library := pending.pop()) not in callees:
+                is_unlinked = library is self or isinstance(library, _HelperLibrary)
+                callees[library] = library._linking_libraries if is_unlinked else []
+                pending += callees[library]
+        # LLVM links only what is referred to, so a callee must come after all of its callers.
+        for library in list(TopologicalSorter(callees).static_order())[-2::-1]:
+            module.link_in(JITCodeLibrary._get_module_for_linking(library), preserve=True)
+
 
 class _HelperLibrary(_TidiedLibrary):
     def finalize(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> Any:
+        """For a caller that numba compiles in its own way."""
+        module = super()._get_module_for_linking().clone()
+        self._link_callees_into(module)
+        return module
+
 
 class _KernelLibrary(_TidiedLibrary):
-    _linking_libraries: list[Any]
-
     def finalize(self) -> None:
-        callees, pending = {}, [self]
-        while pending:
-            library = pending.pop()
-            if library not in callees:
-                is_unlinked = library is self or isinstance(library, _HelperLibrary)
-                callees[library] = library._linking_libraries if is_unlinked else []
-                pending += callees[library]
-        # LLVM links only what is referred to, so a callee must come after all of its callers.
-        self._linking_libraries = list(TopologicalSorter(callees).static_order())[-2::-1]
+        self._link_callees_into(self._final_module)
+        self._linking_libraries.clear()
         super().finalize()
 
     def _optimize_final_module(self) -> None:

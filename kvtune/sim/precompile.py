@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from subprocess import DEVNULL, PIPE
 
-from kvtune.cache.plan import TierSpec
+from kvtune.cache.plan import Plan, TierSpec
 from kvtune.native.disk_cache import WRITING
 from kvtune.native.jit import on_compile
 from kvtune.policies.spec import PolicySpec
@@ -19,8 +19,8 @@ _GRACE_S = 0.5  # a process that takes longer to leave is still importing, and h
 
 
 @contextmanager
-def compiling_ahead(policies: Sequence[str]) -> Iterator[None]:
-    """Once the disk cache proves cold, fill it with `policies`, which will be needed later.
+def compiling_ahead(plans: Sequence[Plan]) -> Iterator[None]:
+    """Once the disk cache proves cold, fill it with the policies of `plans`, for later.
 
     Whatever the other process hasn't done by then is compiled as usual.
     """
@@ -28,7 +28,8 @@ def compiling_ahead(policies: Sequence[str]) -> Iterator[None]:
 
         @cache
         def start_once() -> None:
-            command = [sys.executable, "-P", "-m", __name__, *policies]
+            tiers = (" ".join(tier.policy.text for tier in plan.tiers) for plan in plans)
+            command = [sys.executable, "-P", "-m", __name__, *tiers]
             with suppress(OSError):
                 # In a session of its own, no Ctrl-C stops it in the middle of a file.
                 child = subprocess.Popen(
@@ -58,5 +59,5 @@ def _leave_when_dismissed() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_leave_when_dismissed, daemon=True).start()
-    for policy in sys.argv[1:]:
-        one_block_caches([TierSpec(PolicySpec.parse(policy), 1)]).add_replica()
+    for policies in sys.argv[1:]:
+        one_block_caches([TierSpec(PolicySpec.parse(p), 1) for p in policies.split()]).add_replica()

@@ -3,12 +3,13 @@
 import logging
 import pickle
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from kvtune import __version__
+from kvtune.cache.plan import Plan
 from kvtune.errors import KvtuneError, MissingResourceError
 from kvtune.sim.sweep import Item, Result, Runner, Sweeper
 
@@ -37,6 +38,9 @@ class RaySweeper(Sweeper):
     """One task a run, at most `jobs` of them ahead of the caller. Needs `connected`."""
 
     _shipped: dict[int, tuple[object, Any]] = field(default_factory=dict)
+
+    def compiling_ahead(self, plans: Sequence[Plan]) -> AbstractContextManager[None]:
+        return nullcontext()  # the workers compile for themselves
 
     def run(self, runner: Runner[Item, Result], items: Sequence[Item]) -> Iterator[Result]:
         self.on_planned(len(items))

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Protocol, TypeVar
 
+from kvtune.cache.plan import Plan
+from kvtune.sim import precompile
 from kvtune.traces.trace import Trace
 
 Item = TypeVar("Item")
@@ -49,6 +52,9 @@ class Sweeper:
         self.on_planned(len(items))
         runner.compile(items)
         return self.map(runner.run, items)
+
+    def compiling_ahead(self, plans: Sequence[Plan]) -> AbstractContextManager[None]:
+        return precompile.compiling_ahead(plans) if self.jobs > 1 else nullcontext()
 
     def map(
         self, work: Callable[[Item, Report], Result], items: Iterable[Item]

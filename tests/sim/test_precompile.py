@@ -5,6 +5,8 @@ import sys
 import numba
 import pytest
 
+from kvtune.cache.plan import Plan, TierSpec
+from kvtune.policies.spec import PolicySpec
 from kvtune.sim.precompile import compiling_ahead
 
 BUILD_LRU = """
@@ -74,7 +76,7 @@ def test_ctrl_c_leaves_no_other_process(monkeypatch):
         return children[-1]
 
     def interrupted_after_a_compilation():
-        with compiling_ahead(["lru"]):
+        with compiling_ahead([Plan(("hbm",), (TierSpec(PolicySpec.parse("lru"), 1),))]):
             numba.njit(lambda: 0)()
             raise KeyboardInterrupt
 

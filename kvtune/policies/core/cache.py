@@ -44,22 +44,22 @@ class Cache(Struct):
         return cls(entry_point, addresses_of([policy]), capacity_blocks, blocks)
 
     def match(self, spans: Spans, cached: Spans) -> None:
-        _send(self, _MATCH, spans, 0, Moment(0, 0.0), cached)
+        self.send(_MATCH, spans, 0, Moment(0, 0.0), cached)
 
     def acquire(self, spans: Spans, now: Moment) -> int:
-        return _send(self, _ACQUIRE, spans, 0, now, spans)
+        return self.send(_ACQUIRE, spans, 0, now, spans)
 
     def make_room(self, blocks: int, now: Moment, evicted: Spans) -> bool:
         """Evict until `blocks` more would fit, and say whether they do."""
         shortfall = self.blocks.held + self.blocks.reserved + blocks - self.capacity_blocks
         if shortfall <= 0:
             return True
-        freed = _send(self, _EVICT, evicted, shortfall, now, evicted)
+        freed = self.send(_EVICT, evicted, shortfall, now, evicted)
         self.count_evicted(freed)
         return bool(freed >= shortfall)
 
     def admit(self, spans: Spans, now: Moment, admitted: Spans) -> None:
-        inserted = _send(self, _ADMIT, spans, 0, now, admitted)
+        inserted = self.send(_ADMIT, spans, 0, now, admitted)
         self.blocks.held += inserted
         self.blocks.admitted += inserted
         self.blocks.peak = max(self.blocks.peak, self.blocks.held)
@@ -67,13 +67,17 @@ class Cache(Struct):
             raise AssertionError("a policy holds more than its capacity")
 
     def release(self, spans: Spans, now: Moment) -> None:
-        _send(self, _RELEASE, spans, 0, now, spans)
+        self.send(_RELEASE, spans, 0, now, spans)
 
     def remove(self, spans: Spans, removed: Spans) -> None:
-        self.blocks.held -= _send(self, _REMOVE, spans, 0, Moment(0, 0.0), removed)
+        self.blocks.held -= self.send(_REMOVE, spans, 0, Moment(0, 0.0), removed)
 
     def advance(self, now: Moment, evicted: Spans) -> None:
-        self.count_evicted(_send(self, _ADVANCE, evicted, 0, now, evicted))
+        self.count_evicted(self.send(_ADVANCE, evicted, 0, now, evicted))
+
+    def send(self, operation: int, spans: Spans, blocks: int, now: Moment, output: Spans) -> int:
+        """A method's integers arrive as int64, so `_send` is compiled once for all operations."""
+        return _send(self, operation, spans, blocks, now, output)
 
     def has_filled(self) -> bool:
         return bool(self.blocks.evicted or self.blocks.peak == self.capacity_blocks)
@@ -89,7 +93,7 @@ def _send(
 ) -> int:
     # The policy reads this from memory, so no narrower integer may stand in for an int64.
     moment = Moment(widened(now.request), float(now.time_s))
-    message = _Call(operation, spans, widened(blocks), moment, output)
+    message = _Call(operation, spans, blocks, moment, output)
     reply: int = call(cache.entry_point, cache.policy.ctypes.data, message)
     if not reply:
         raise AssertionError("a policy raised the exception that is printed above")
