@@ -1,6 +1,7 @@
 """`recommend`: one policy per tier. Replay screens the candidates, and the fleet judges."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import asdict
 
@@ -47,11 +48,11 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
 
 
 def _likely_plans(deployed: Deployed) -> list[Plan]:
-    """In the order in which the search comes to them."""
+    """The lower tiers' rivals come last: this process is likely to get to them first."""
     base, engine, *_ = deployed
-    plan = base.plan
-    rivals = [rival for level in range(len(plan.tiers)) for rival in engine.variants(plan, level)]
-    return [*rivals, *(plan.down_to(0).with_policy(0, policy) for policy in _YARDSTICKS)]
+    top, *lower = (engine.variants(base.plan, level) for level in range(len(base.plan.tiers)))
+    yardsticks = (base.plan.down_to(0).with_policy(0, policy) for policy in _YARDSTICKS)
+    return [*top, *yardsticks, *chain.from_iterable(lower)]
 
 
 def _recommend(
