@@ -26,7 +26,7 @@ def run_after(damage, *argv):
         ("sys.modules['numba'] = None", "numba can't be used"),
         ("import numba; sys.modules['numba.cpython.unsafe.numbers'] = None", "unsafe.numbers"),
         ("import numba; del numba.core.codegen.JITCodeLibrary", "JITCodeLibrary"),
-        ("import numba; del numba.types.NamedTupleClass", "NamedTupleClass"),
+        ("import numba.np.arrayobj as a; del a.populate_array", "populate_array"),
     ],
 )
 def test_an_unsupported_numba_gets_one_message(damage, named, letters):
