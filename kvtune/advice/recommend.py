@@ -10,6 +10,7 @@ from kvtune.advice.confidence import Judge
 from kvtune.advice.costs import cost_per_month
 from kvtune.advice.fleet_spec import Deployed
 from kvtune.advice.gates import check_gates
+from kvtune.advice.last_turns import last_turn_notices
 from kvtune.advice.launches import launches
 from kvtune.advice.open_search import OpenSearch, unrestricted_gain
 from kvtune.advice.principles import Principles
@@ -95,6 +96,7 @@ def _recommend(
         prompt_notices(trace)
         + bench.notices
         + tier_warnings(search, plan)
+        + last_turn_notices(search, plan)
         + engine.caveats(plan, write_rates)
     )
     settings = trace.origin.settings | base.settings() | question.settings()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtune.analysis.reuses import find_reuses
 from kvtune.native.structs import Table
@@ -35,6 +36,11 @@ def conversation_of(trace: Trace) -> Int64s:
 def previous_turns_of(trace: Trace) -> Int64s:
     """The latest earlier request of each one's conversation, or NO_REQUEST."""
     return stated_previous_turns(conversation_of(trace))
+
+
+def is_last_turn(trace: Trace) -> NDArray[np.bool_]:
+    """A conversation that the trace's end cuts off counts as ended."""
+    return ~np.isin(np.arange(len(trace)), previous_turns_of(trace))
 
 
 def find_conversations(trace: Trace, reuses: Table) -> Conversations:

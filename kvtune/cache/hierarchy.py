@@ -70,6 +70,10 @@ class Hierarchy(Struct):
             if tier.evicted.size.blocks or tier.offered.size.blocks:
                 self.follow_moves(level, tier.offered, now)
 
+    def note_finish(self, output_tokens: int, now: Moment) -> None:
+        for level in range(self.tiers.length()):
+            self.tiers.at(level).cache.finish(output_tokens, now, self.prompt)
+
     def look_up(self, request: int, tokens: int) -> int:
         """Search the tiers in order for a request's first `tokens`, each for what is still missing.
 

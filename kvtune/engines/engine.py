@@ -99,6 +99,10 @@ class Engine(ABC):
     def launch(self, plan: Plan, role: Role = Role.BOTH) -> Launch | None:
         """The flags that apply an accepted plan, if the engine is a real one."""
 
+    def with_hints(self, plan: Plan) -> tuple[Plan, str] | None:
+        """`plan` as it would run if clients marked their last turns, and what they must send."""
+        return None
+
     def kv_event_args(self) -> list[str]:
         """The flags that make it tell a router what it has cached."""
         return []

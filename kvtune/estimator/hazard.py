@@ -39,7 +39,10 @@ LOG_RATE_LIMITS = (-30, 10)
 # Neighbouring bins of an amount share what they learn, through wide bells and narrow ones.
 _NEARBY_BINS = np.hstack([0.5 * _bells(BINS, 10), 0.5 * _bells(BINS, DISTINCT_LABELS - 10)])
 _OWN_BIN = 2 * np.eye(BINS, DISTINCT_LABELS)
-_SMOOTHING = np.stack([_NEARBY_BINS] * AMOUNTS + [_OWN_BIN] * LABELS).astype(np.float32)
+# The last label is a client's hint. It is learnt faster, and its absence says nothing.
+_HINT_BIN = 4 * _OWN_BIN * (np.arange(DISTINCT_LABELS) > 0)
+_BINS_BY_FEATURE = [_NEARBY_BINS] * AMOUNTS + [_OWN_BIN] * (LABELS - 1) + [_HINT_BIN]
+_SMOOTHING = np.stack(_BINS_BY_FEATURE).astype(np.float32)
 
 # A block that a queued request will hit is worth this, less that request's number.
 WAITING_WORTH = 2.0**50
@@ -121,7 +124,8 @@ class HazardModel:
     def _slope(self, history: History, slots: NDArray[np.int64], now_s: float) -> Reals:
         """The gradient of the sample's negative log-likelihood."""
         parts = history.parts.take(slots, axis=0)
-        exists = parts["end"] > parts["start"]
+        has_finished = history.requests["has_finished"][slots, None] > 0
+        exists = (parts["end"] > parts["start"]) & has_finished
         if not exists.any():
             return np.zeros_like(self._knots)
         codes = history.codes.take(slots, axis=0)[exists]

@@ -17,15 +17,18 @@ SHARED, EARLIER, ADDED, LEFT = range(4)
 KINDS = 4
 
 # A part is described by codes: one bin for each amount and each label, within its group.
-GROUPS, AMOUNTS, LABELS, BINS = 3, 8, 5, 60
+GROUPS, AMOUNTS, LABELS, BINS = 3, 8, 6, 60
 FEATURES = AMOUNTS + LABELS
 DISTINCT_LABELS = 40
 _GROUP_OF_KIND = (0, 1, 1, 2)
 _BINS_PER_OCTAVE = 3
 _TICKS_PER_S = 4  # fine enough for the logarithm to tell short gaps apart
 
+_OUTPUT_FEATURE, _STOP_FEATURE = AMOUNTS - 1, AMOUNTS
+_UNKNOWN_AMOUNT = 2.0**20  # no answer is as long, so this bin never learns anything
+
 LABEL_NAMES = ("stop_reason", "request_type", "tenant", "model")
-_COUNTS = ("blocks", "input_tokens", "output_tokens", *LABEL_NAMES)
+_COUNTS = ("blocks", "input_tokens", "output_tokens", *LABEL_NAMES, "is_last_turn", "has_finished")
 REQUEST = np.dtype([("time_s", "f8"), ("answer_share", "f8"), *((name, "i8") for name in _COUNTS)])
 _PART = np.dtype(
     [
@@ -61,7 +64,7 @@ def record(history: History, slot: int, reuses: Rows) -> None:
     for reuse in reuses:
         note_reuse(history, slot, reuse)
     parts, blocks = history.parts, history.requests[slot]["blocks"]
-    known = shared = dropped = 0
+    known = shared = dropped = history.requests[slot]["has_finished"] = 0
     for kind in range(KINDS):
         start_part(history, slot, kind, slot)
     if len(reuses):
@@ -84,6 +87,14 @@ def record(history: History, slot: int, reuses: Rows) -> None:
     for kind in (SHARED, EARLIER, ADDED):
         parts[slot, kind]["start"], parts[slot, kind]["end"] = bounds[kind], bounds[kind + 1]
         describe(history, slot, kind, known, dropped)
+
+
+def finish(history: History, slot: int, output_tokens: int) -> None:
+    """Only now is it known how a request ends, and only from now on is it learnt from."""
+    history.requests[slot]["output_tokens"] = output_tokens
+    history.requests[slot]["has_finished"] = 1
+    for kind in range(KINDS):
+        describe_outcome(history, slot, kind)
 
 
 def note_reuse(history: History, slot: int, reuse: Any) -> None:
@@ -126,23 +137,39 @@ def describe(history: History, slot: int, kind: int, known_blocks: int, moved_bl
         float(part["usual_gap_s"] * _TICKS_PER_S),
         float(request["input_tokens"]),
         float(request["input_tokens"] - known_blocks * tokens),
-        float(request["output_tokens"]),
         float(part["end"] - part["start"]) * tokens,
         float(moved_blocks) * tokens,
     )
     labels = (
         int(kind),
-        request["stop_reason"],
         request["request_type"],
         request["tenant"],
         request["model"],
+        request["is_last_turn"],
     )
-    codes, first = history.codes[slot, kind], _GROUP_OF_KIND[kind] * FEATURES * BINS
+    codes = history.codes[slot, kind]
     for feature, amount in enumerate(amounts):
-        octaves = math.log2(1 + max(amount, 0.0))
-        codes[feature] = first + feature * BINS + min(int(octaves * _BINS_PER_OCTAVE), BINS - 1)
-    for feature, label in enumerate(labels, AMOUNTS):
-        codes[feature] = first + feature * BINS + label % DISTINCT_LABELS
+        codes[feature] = amount_code(kind, feature, amount)
+    for feature, label in enumerate(labels, _STOP_FEATURE + 1):
+        codes[feature] = label_code(kind, feature, label)
+    describe_outcome(history, slot, kind)
+
+
+def describe_outcome(history: History, slot: int, kind: int) -> None:
+    request, codes = history.requests[slot], history.codes[slot, kind]
+    tokens = float(request["output_tokens"]) if request["has_finished"] else _UNKNOWN_AMOUNT
+    stop_reason = request["stop_reason"] * request["has_finished"]
+    codes[_OUTPUT_FEATURE] = amount_code(kind, _OUTPUT_FEATURE, tokens)
+    codes[_STOP_FEATURE] = label_code(kind, _STOP_FEATURE, stop_reason)
+
+
+def amount_code(kind: int, feature: int, amount: float) -> int:
+    amount_bin = min(int(math.log2(1 + max(amount, 0.0)) * _BINS_PER_OCTAVE), BINS - 1)
+    return (_GROUP_OF_KIND[kind] * FEATURES + feature) * BINS + amount_bin
+
+
+def label_code(kind: int, feature: int, label: int) -> int:
+    return (_GROUP_OF_KIND[kind] * FEATURES + feature) * BINS + label % DISTINCT_LABELS
 
 
 def kind_at(history: History, slot: int, depth: int, was_left: bool) -> int:

@@ -238,6 +238,7 @@ class Scheduler(Struct):
         """Departure: an engine keeps a prompt pinned until its transfer has ended."""
         state = self.state
         self.release(now, True)
+        self.pool.hierarchy.note_finish(max(row.tokens - row.input_tokens, 1), now)
         state.decode_s -= self.cost.decode_s[row.input_tokens]
         state.finished += 1
         state.finished_output_tokens += row.tokens - row.input_tokens

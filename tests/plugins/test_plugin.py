@@ -244,11 +244,10 @@ def test_the_best_yield_is_that_of_the_best_time_to_give_up():
 
 
 def requests_of(trace):
-    """Each request's hashes, arrival and input tokens."""
+    """Each request's hashes, arrival, input tokens and output tokens."""
     parent, first_block = trace.tree.parent.tolist(), trace.tree.first_block.tolist()
-    for run, *rest in zip(
-        trace.last_run, trace.arrival_s, trace.input_tokens.tolist(), strict=True
-    ):
+    lengths = trace.input_tokens.tolist(), trace.output_tokens.tolist()
+    for run, *rest in zip(trace.last_run, trace.arrival_s, *lengths, strict=True):
         blocks = []
         while run >= 0:
             blocks[:0] = range(first_block[run], first_block[run + 1])
@@ -296,6 +295,23 @@ def test_the_replay_predicts_the_hits_in_hbm(is_sent_back):
     (predicted,) = predicted_hits(trace, tier("vllm-forecast", capacity))
     assert served.sum() == pytest.approx(predicted.sum(), rel=0.01)
     assert served.sum() > predicted_hits(trace, tier("vllm-lru", capacity)).sum()
+
+
+@pytest.mark.parametrize("mark", [1, True, "true"])
+def test_a_hint_of_the_last_turn_gains_what_the_replay_predicts(mark):
+    trace = generate("chat", requests=1500, seed=3, block_tokens=64)
+    capacity, last = trace.unique_blocks // 12, {c: n for n, c in enumerate(trace.conversation)}
+    dram, marked = Dram(capacity, DOUBLING_TOKENS), set(last.values())
+    served = [
+        dram.serve(*request, extra_args={"kvtune_last_turn": mark if n in marked else 0})
+        for n, request in enumerate(requests_of(trace))
+    ]
+    (hinted,), (plain,) = (
+        predicted_hits(trace, tier(f"vllm-offload-forecast:hints={hints}", capacity))
+        for hints in ("true", "false")
+    )
+    assert_alike(np.array(served), hinted)
+    assert hinted.sum() > 1.05 * plain.sum()
 
 
 def test_the_replay_forgets_the_keys_that_the_plug_in_forgets(monkeypatch):

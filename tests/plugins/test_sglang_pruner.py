@@ -36,6 +36,10 @@ class Request:
     origin_input_ids: list
     extra_key: object = None
     cache_salt: object = None
+    output_ids: range = range(0)
+
+    def finished(self):
+        return True
 
     @property
     def full_untruncated_fill_ids(self):
@@ -90,8 +94,8 @@ class Tree:
         if is_told:
             self.pruner.note_release(request, path[-1] if path else self.root)
 
-    def serve(self, tokens, now_s=0.0):
-        request, path, hit_tokens = self.start(tokens, now_s)
+    def serve(self, tokens, now_s=0.0, output_tokens=0):
+        request, path, hit_tokens = self.start(tokens, now_s, output_ids=range(output_tokens))
         self.release(request, path)
         return hit_tokens
 
@@ -104,7 +108,8 @@ def test_it_hits_as_its_simulated_policy_does_and_more_than_lru():
     deployment, engine = deployed(trace, "sglang-forecast")
     tree = Tree(POOL_PAGES, doubling_tokens(engine.launch(deployment.plan).environment))
     prompts = Prompts(trace)
-    hits = [tree.serve(prompts.of(n).tolist(), now_s) for n, now_s in enumerate(trace.arrival_s)]
+    requests = enumerate(zip(trace.arrival_s, trace.output_tokens, strict=True))
+    hits = [tree.serve(prompts.of(n).tolist(), *request) for n, request in requests]
     served = sum(hits) / trace.input_tokens.sum()
     assert served == pytest.approx(predicted_ratio(trace, "sglang-forecast"), abs=0.005)
     assert served > predicted_ratio(trace, "sglang-lru") + 0.02

@@ -2,16 +2,17 @@ import math
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from kvtune.analysis.reuses import find_reuses
 from kvtune.estimator.hazard import AGES, HazardModel, best_yield, return_rates
-from kvtune.estimator.history import ADDED, EARLIER, KINDS, LEFT, SHARED, History, record
+from kvtune.estimator.history import ADDED, EARLIER, KINDS, LEFT, SHARED, History, finish, record
 from kvtune.native.jit import kernel
 from kvtune.policies.core.interface import Setup
-from kvtune.policies.forecast.predictor import ReusePredictor
+from kvtune.policies.forecast.predictor import ReusePredictor, whole_log
 from kvtune.traces.synth.generate import generate
 from tests.support.replays import hits, replay, squared_cost
 from tests.support.traces import branching_prompts, capacities_for, letters, trace_of
@@ -30,7 +31,7 @@ def telltale_trace(requests=1500):
 
 
 def predictor_of(trace):
-    return ReusePredictor.of(Setup(trace, 1, squared_cost(trace)), seed=0)
+    return ReusePredictor.of(Setup(trace, 1, squared_cost(trace)), 0, whole_log())
 
 
 def test_a_prompt_is_cut_into_parts_whose_fates_are_noted():
@@ -59,8 +60,9 @@ def test_the_yield_of_a_steady_rate_is_that_rate_and_a_later_peak_lifts_it():
 
 @kernel
 def fill_compiled_rates(predictor, slot, rates):
+    predictor.arrivals.count.slots = slot + 1
     for kind in range(KINDS):
-        predictor.fill_rates(slot, kind, 0, predictor.model_version[slot], rates[kind])
+        predictor.fill_rates(slot, kind, 0, rates[kind])
 
 
 def test_compiled_and_plain_predictions_agree():
@@ -77,6 +79,7 @@ def test_compiled_and_plain_predictions_agree():
         record(history, slot, reuses[reuses.request == slot])
         if slot + 1 == model.next_training:
             model.learn(history)
+        finish(history, slot, trace.output_tokens[slot])
         fill_compiled_rates(compiled, slot, rates)
         plain_rates = return_rates(model.weights, history.codes[slot, :LEFT])
         assert rates[:LEFT] == pytest.approx(plain_rates, rel=1e-4, abs=0)
@@ -89,6 +92,15 @@ def test_learns_who_comes_back():
     late = slice(len(trace) // 2, None)
     assert sum(hits(trace, "lru", 30)[late]) == 0
     assert sum(hits(trace, "forecast", 30)[late]) > 0.9 * sum(hits(trace, "belady", 30)[late])
+
+
+def test_learns_that_a_last_turn_does_not_come_back():
+    """Synthetic: nothing but the hint tells which prompts return, once, 30 s later."""
+    trace = replace(telltale_trace(), output_tokens=np.zeros(len(telltale_trace()), np.int64))
+    late = slice(len(trace) // 2, None)
+    best = sum(hits(trace, "belady", 30)[late])
+    assert sum(hits(trace, "forecast:hints=true", 30)[late]) > 0.9 * best
+    assert sum(hits(trace, "forecast", 30)[late]) < 0.6 * best
 
 
 def test_is_lru_before_it_has_learnt_anything():

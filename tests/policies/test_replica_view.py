@@ -19,12 +19,16 @@ PROMPTS = [prompt[:30] for prompt in branching_prompts(1, 900)]
 CAPACITY = 60
 
 
+def output_tokens_of(request):
+    return request % 7 * 50
+
+
 def trace_with(requests, times_s):
     trace = trace_of(
         [PROMPTS[request] for request in requests],
         times_s=times_s,
         block_tokens=64,
-        output_tokens=[request % 7 * 50 for request in requests],
+        output_tokens=list(map(output_tokens_of, requests)),
     )
     types = np.array([request % 3 for request in requests], np.int32)
     return replace(trace, request_type=Labels(types, ("a", "b", "c")))
@@ -43,6 +47,7 @@ def hits_of(driver, requests, times_s):
         found.append(len(driver.match(blocks)))
         driver.use(blocks)
         driver.release(blocks)
+        driver.finish(request, output_tokens_of(request))
     return found
 
 
@@ -80,6 +85,7 @@ def test_output_that_is_never_hit_goes_first_and_changes_no_hit(policy, sees_eve
         found.append(len(driver.match(prompt)))
         driver.use(prompt)
         driver.release(prompt)
+        driver.finish(request, output_tokens_of(request))
     assert found == hits(trace, policy, CAPACITY, rule="any")
 
     paged = with_output(trace_of(letters("AB XY M"), block_tokens=64, output_tokens=129), False)
@@ -91,6 +97,24 @@ def test_output_that_is_never_hit_goes_first_and_changes_no_hit(policy, sees_eve
     driver.arrive(2)
     (a, b, *first_output), (x, y, *second_output) = driver.prompt(0), driver.prompt(1)
     assert driver.make_room(8)[1] == [*first_output[::-1], *second_output[::-1], b, a, y, x]
+
+
+@pytest.mark.parametrize("policy", ["forecast", "vllm-offload-forecast"])
+def test_an_answer_is_unknown_until_its_request_has_finished(policy):
+    """Every third request never finishes, so what the trace says of its answer can't matter."""
+    requests, times_s = range(len(PROMPTS)), uneven_times_s(len(PROMPTS))
+    trace = trace_with(requests, times_s)
+
+    def hits_if_unfinished_answers_have(tokens):
+        stated = np.where(np.arange(len(trace)) % 3, trace.output_tokens, tokens)
+        driver = Driver(
+            replace(trace, output_tokens=stated), policy, CAPACITY, sees_every_arrival=False
+        )
+        finish = driver.finish
+        driver.finish = lambda request, tokens: request % 3 and finish(request, tokens)
+        return hits_of(driver, requests, times_s)
+
+    assert hits_if_unfinished_answers_have(1) == hits_if_unfinished_answers_have(5000)
 
 
 def test_a_failure_in_training_stops_the_replay(monkeypatch):

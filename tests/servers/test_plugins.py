@@ -15,9 +15,9 @@ DENSE, WINDOWED, RECURRENT = "llama-3.1-8b", "gpt-oss-120b", "qwen3-next-80b-a3b
 
 
 def chat(requests_per_s):
-    """In vLLM's own blocks, as a recording is. Answers are cut short to save vLLM's CPU time."""
+    """In vLLM's own blocks, as a recording is. Answers are scaled down to save vLLM's time."""
     trace = generate("chat", requests=1500, block_tokens=64, requests_per_s=requests_per_s)
-    return replace(trace, output_tokens=np.minimum(trace.output_tokens, 20))
+    return replace(trace, output_tokens=trace.output_tokens // 20 + 1)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,8 @@ def chat(requests_per_s):
         (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["dram"], 20),
         (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["hbm", "dram"], 2),
         (DENSE, 1, {"hbm": "24GiB"}, ["hbm"], 20),
+        (DENSE, 1, {"hbm": "24GiB"}, ["hbm:hints=true"], 6),
+        (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["dram:hints=true"], 6),
         (WINDOWED, 2, {"hbm": "8GiB"}, ["hbm"], 6),
         (RECURRENT, 4, {"hbm": "4GiB", "dram": "16GiB"}, ["dram"], 6),
     ],

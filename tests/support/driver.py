@@ -38,6 +38,9 @@ class Driver:
         self.cache.advance(self._now, self._output)
         return self._take_output()
 
+    def finish(self, request, output_tokens):
+        self.cache.finish(int(output_tokens), Moment(request, self._now.time_s), self._output)
+
     def match(self, blocks=None):
         spans = self._everything if blocks is None else self._spans_of(blocks)
         self.cache.match(spans, self._output)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.analysis.conversations import is_last_turn
 from kvtune.cache.plan import TierSpec
 from kvtune.models.catalog import load_model
 from kvtune.models.cost import CostModel
@@ -26,12 +27,15 @@ class Comparison(NamedTuple):
 
 
 def deployed(trace, preset, sizes, plugins=(), tp=1, host_bytes_per_s=None, **settings):
-    """`plugins` names the tiers that run one."""
+    """`plugins` names the tiers that run one, each with any parameters: `dram:hints=true`."""
+    policies = {
+        tier: PLUGINS[tier] + "".join(rest) for tier, *rest in (p.partition(":") for p in plugins)
+    }
     replica = Replica(load_model(preset), load_gpu("h100"), tp=tp)
     spec = FleetSpec(
         cost=CostModel.for_replica(replica, host_bytes_per_s=host_bytes_per_s),
         sizes={tier: parse_size(size) for tier, size in sizes.items()},
-        policies={tier: TierSpec(PolicySpec.parse(PLUGINS[tier]), 0) for tier in plugins},
+        policies={tier: TierSpec(PolicySpec.parse(text), 0) for tier, text in policies.items()},
         **settings,
     )
     return spec.deploy(trace)
@@ -48,7 +52,8 @@ def compare(folder, trace, preset, sizes, plugins=(), tp=1, flags=(), **settings
     )
     kv_bytes = deployment.tier_bytes(trace.block_tokens)["hbm"]
     server = (preset, kv_bytes, [*launch.args, *flags], launch.environment | times)
-    served = serve_on_virtual_clock(folder, trace, *server)
+    last_turns = np.flatnonzero(is_last_turn(trace) & any("hints" in p for p in plugins))
+    served = serve_on_virtual_clock(folder, trace, *server, last_turns=last_turns)
     hit_tokens = run.requests.hit_tokens, served["hbm_hit_tokens"] + served["loaded_tokens"]
     ratios = (float(np.sum(tokens) / trace.input_tokens.sum()) for tokens in hit_tokens)
     return Comparison(*ratios, run, served)

@@ -153,7 +153,9 @@ def run_in_vllm(folder, module, arguments, preset, kv_bytes, flags=(), variables
     return done.stdout
 
 
-def serve_on_virtual_clock(folder, trace, *server, one_at_a_time=False, module="virtual_clock"):
+def serve_on_virtual_clock(
+    folder, trace, *server, one_at_a_time=False, last_turns=(), module="virtual_clock"
+):
     """What vLLM's engine core does with `trace`. `server` is as for `vllm_server`."""
     tree, blocks = trace.tree, []
     for run, count in zip(trace.last_run, trace.prompt_blocks, strict=True):
@@ -169,6 +171,7 @@ def serve_on_virtual_clock(folder, trace, *server, one_at_a_time=False, module="
         blocks=np.concatenate(blocks),
         first_block=np.append(0, trace.prompt_blocks.cumsum()),
         one_at_a_time=one_at_a_time,
+        last_turns=last_turns,
         **{name: getattr(trace, name) for name in columns},
     )
     run_in_vllm(folder, module, [load, served], *server)

@@ -24,6 +24,16 @@ def key_of(block_hash, group=0):
     return block_hash + group.to_bytes(4)
 
 
+def request_of(hashes, time_s, input_tokens, output_tokens, extra_args):
+    return SimpleNamespace(
+        block_hashes=hashes,
+        arrival_time=time_s,
+        num_prompt_tokens=input_tokens or len(hashes) * BLOCK_TOKENS,
+        num_output_tokens=output_tokens,
+        sampling_params=SimpleNamespace(extra_args=extra_args),
+    )
+
+
 @dataclass
 class Chunk:
     ref_cnt: int = -1
@@ -55,11 +65,8 @@ class Dram:
         ]
         self.config = SimpleNamespace(kv_group_configs=configs)
 
-    def arrive(self, hashes, time_s, input_tokens=None):
-        tokens = input_tokens or len(hashes) * BLOCK_TOKENS
-        request = SimpleNamespace(
-            block_hashes=hashes, num_prompt_tokens=tokens, arrival_time=time_s
-        )
+    def arrive(self, hashes, time_s, input_tokens=None, output_tokens=0, extra_args=None):
+        request = request_of(hashes, time_s, input_tokens, output_tokens, extra_args)
         context = Context(self)
         self._req_status[id(context)] = SimpleNamespace(req=request, req_context=context)
         return context
@@ -129,9 +136,12 @@ class Dram:
         self.policy.clear()
         self.chunks, self.pinned = {}, 0
 
-    def serve(self, hashes, time_s, input_tokens=None, hbm_blocks=0):
+    def serve(
+        self, hashes, time_s, input_tokens=None, output_tokens=0, hbm_blocks=0, extra_args=None
+    ):
         """One whole request, in every group. Return how many blocks it loaded."""
-        context, groups = self.arrive(hashes, time_s, input_tokens), self.config.kv_group_configs
+        context = self.arrive(hashes, time_s, input_tokens, output_tokens, extra_args)
+        groups = self.config.kv_group_configs
         keys = [key_of(block_hash, group.group_idx) for block_hash in hashes for group in groups]
         start = end = hbm_blocks * len(groups)
         while end < len(keys) and self.is_ready(keys[end]):
@@ -160,7 +170,7 @@ class Hbm:
         self.evictor = Evictor(capacity, layout, doubling_tokens, self.cached.get)
         self.queue = FreeQueue(map(Block, range(capacity)), self.evictor)
 
-    def serve(self, hashes, time_s, input_tokens):
+    def serve(self, hashes, time_s, input_tokens, output_tokens=0):
         """`hashes` go on into the answer. Return how many blocks it hit."""
         request = self.evictor.observe(hashes, input_tokens, time_s)
         keys, blocks = [key_of(block_hash) for block_hash in hashes], []
@@ -179,4 +189,5 @@ class Hbm:
             blocks.append(block)
         self.queue.append_n(blocks[::-1])
         self.evictor.hold(hashes, request)
+        self.evictor.note_finish(request, output_tokens)
         return hits

@@ -52,12 +52,14 @@ class Evictor(Generic[Slot]):
         self._points = ResumePoints(capacity_slots, slots_per_token, len(self._sparse))
         self._parked: dict[bytes, Run] = {}  # leaves, by the key in use that stopped their trimming
 
-    def observe(self, hashes: Sequence[bytes], input_tokens: int, now_s: float) -> int:
+    def observe(
+        self, hashes: Sequence[bytes], input_tokens: int, now_s: float, is_last_turn: bool = False
+    ) -> int:
         """Forecast a request when it arrives, and return its number."""
         forecaster, hashes = self._forecaster, hashes[: input_tokens // self._block_tokens]
         request, path = forecaster.requests, self._path(hashes)
         reuses, prompt_tokens = self._reuses(path), len(hashes) * self._block_tokens
-        left_behind = forecaster.observe(reuses, prompt_tokens, input_tokens, now_s)
+        left_behind = forecaster.observe(reuses, prompt_tokens, input_tokens, now_s, is_last_turn)
         self._assign(path, request)
         for earlier in (*left_behind, forecaster.oldest_request - 1):
             self._leaves.expire(earlier)
@@ -73,6 +75,11 @@ class Evictor(Generic[Slot]):
         if request in self._forecaster.waiting:
             self._forecaster.waiting.remove(request)
             self._leaves.expire(request)
+
+    def note_finish(self, request: int, output_tokens: int) -> None:
+        self.note_start(request)
+        self._forecaster.note_finish(request, output_tokens)
+        self._leaves.expire(request)
 
     def note_all_started(self) -> None:
         self._forecaster.waiting.clear()

@@ -15,7 +15,7 @@ from kvtune.estimator.hazard import (
     best_yield,
     return_rates,
 )
-from kvtune.estimator.history import KINDS, LEFT, REUSE, History, branch_of, kind_at, record
+from kvtune.estimator.history import KINDS, LEFT, REUSE, History, branch_of, finish, kind_at, record
 from kvtune.estimator.plugin_rules import mean_token_cost, within_prompts
 
 _AGE_ENDS_S: list[float] = [*AGE_EDGES_S[1:-1].tolist(), math.inf]
@@ -53,7 +53,12 @@ class Forecaster:
         return max(self.oldest_request, self._older_since)
 
     def observe(
-        self, reuses: Sequence[Reuse], prompt_tokens: int, input_tokens: int, now_s: float
+        self,
+        reuses: Sequence[Reuse],
+        prompt_tokens: int,
+        input_tokens: int,
+        now_s: float,
+        is_last_turn: bool,
     ) -> list[int]:
         """Note a request, and return the earlier ones whose ends it left behind.
 
@@ -63,12 +68,12 @@ class Forecaster:
         now_s = max(now_s, self.now_s)  # requests can overtake each other on their way in
         row, oldest = history.requests[slot], self.oldest_recognised
         row["time_s"], row["blocks"], row["input_tokens"] = now_s, prompt_tokens, input_tokens
+        row["is_last_turn"] = is_last_turn
         known = [(p % REMEMBERED_REQUESTS, *stretch) for p, *stretch in reuses if p >= oldest]
         rows = np.array(known, REUSE)
         rows = rows[: within_prompts(history, slot, rows)]
         record(history, slot, rows)
-        for kind in range(KINDS):
-            self._scores.pop(slot * KINDS + kind, None)
+        self._drop_scores(slot)
         self.waiting.add(self.requests)
         self.waiting.discard(self.requests - REMEMBERED_REQUESTS)
         left_behind = []
@@ -85,6 +90,11 @@ class Forecaster:
         if self.requests == self._model.next_training:
             self._model.learn(history)
         return left_behind
+
+    def note_finish(self, request: int, output_tokens: int) -> None:
+        if request >= self.oldest_request:
+            finish(self._history, request % REMEMBERED_REQUESTS, output_tokens)
+            self._drop_scores(request % REMEMBERED_REQUESTS)
 
     def is_answer(self, request: int, start_token: int) -> bool:
         return bool(start_token >= self._history.requests[request % REMEMBERED_REQUESTS]["blocks"])
@@ -110,3 +120,7 @@ class Forecaster:
             worth = best_yield(rates, age) * cost
             self._scores[slot * KINDS + kind] = worth, age
         return worth * share, born_s + _AGE_ENDS_S[age]
+
+    def _drop_scores(self, slot: int) -> None:
+        for kind in range(KINDS):
+            self._scores.pop(slot * KINDS + kind, None)

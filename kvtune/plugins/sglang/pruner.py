@@ -61,6 +61,8 @@ class Pruner:
         tokens = sum(len(node.key) for node in branch_of(last_node))
         hashes = self._hashes(request, arrival.hashes, request.full_untruncated_fill_ids, tokens)
         self._evictor.hold(hashes, arrival.number)
+        if request.finished() and request in self._arrivals:
+            self._evictor.note_finish(arrival.number, len(request.output_ids))
         if hashes:
             self._evictor.idle.update(zip(hashes, [_ROOT, *hashes], strict=False))
             self._node_ending_in[hashes[-1]] = last_node

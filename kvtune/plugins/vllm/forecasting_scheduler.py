@@ -11,6 +11,7 @@ from kvtune.plugins.core.evictor import Evictor
 from kvtune.plugins.vllm.free_queue import Block, FreeQueue
 from kvtune.plugins.vllm.internals import check_attributes, check_stand_in
 from kvtune.plugins.vllm.layout import layout_of
+from kvtune.plugins.vllm.requests import observe
 from kvtune.plugins.vllm.settings import doubling_tokens
 
 _UNUSED_QUEUE_METHODS = ("append", "popleft")  # once the pool has been set up
@@ -48,11 +49,12 @@ class ForecastingScheduler(Scheduler):  # type: ignore[misc]
     def add_request(self, request: Any) -> None:
         """A streaming session comes again with more input, and counts as its first request."""
         if request.request_id not in self.requests:
-            prompt = request.block_hashes, request.num_prompt_tokens
-            self._forecast_numbers[request] = self._evictor.observe(*prompt, request.arrival_time)
+            self._forecast_numbers[request] = observe(self._evictor, request)
         super().add_request(request)
 
     def _free_request_blocks(self, request: Any) -> None:
         hashes = request.block_hashes[: request.num_computed_tokens // self.hash_block_size]
         super()._free_request_blocks(request)
         self._evictor.hold(hashes, self._forecast_numbers.get(request, 0))
+        if request.is_finished() and request in self._forecast_numbers:
+            self._evictor.note_finish(self._forecast_numbers[request], request.num_output_tokens)

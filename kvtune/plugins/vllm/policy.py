@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from kvtune.plugins.core.evictor import Evictor, KvGroup, Layout
 from kvtune.plugins.core.hash_tree import Run
 from kvtune.plugins.vllm.layout import layout_of
+from kvtune.plugins.vllm.requests import observe
 
 _NO_LAYOUT = Layout(1, (KvGroup(b"", 1, False),))  # until the first request shows the model's
 
@@ -19,8 +20,8 @@ class Chunk(Protocol):
 class _Observed(NamedTuple):
     """Kept in a request's context."""
 
-    request: int
-    hashes: list[bytes]  # the request's own list, which grows as it decodes
+    number: int
+    request: Any  # vLLM's, whose hashes and output grow as it decodes
 
 
 class ChunkPolicy:
@@ -30,9 +31,7 @@ class ChunkPolicy:
         self._capacity_chunks, self._doubling_tokens = capacity_chunks, doubling_tokens
         self._chunks: dict[bytes, Chunk] = {}
         self._leased: dict[bytes, Chunk] = {}  # of those that aren't pinned
-        self._strays: set[bytes] = (
-            set()
-        )  # in no branch of the tree, such as those fetched for a peer
+        self._strays: set[bytes] = set()  # in no branch, such as those fetched for a peer
         self._layout = _NO_LAYOUT
         self._evictor = self._new_evictor()
         self._context: Any = None  # of the request that is storing
@@ -97,7 +96,7 @@ class ChunkPolicy:
     ) -> None:
         self._context = self._branch = None
         if observed := self._observed(req_context):
-            self._evictor.note_start(observed.request)
+            self._evictor.note_finish(observed.number, observed.request.num_output_tokens)
 
     def evict(self, n: int, protected: Collection[bytes]) -> list[tuple[bytes, Chunk]] | None:
         evictor, leased = self._evictor, self._leased
@@ -119,7 +118,7 @@ class ChunkPolicy:
     def _turn_to(self, context: Any) -> None:
         self._context, self._branch = context, None
         if observed := self._observed(context):
-            self._branch = self._evictor.hold(observed.hashes, observed.request)
+            self._branch = self._evictor.hold(observed.request.block_hashes, observed.number)
 
     def _observed(self, context: Any) -> _Observed | None:
         if connector := getattr(context, "_scheduler", None):
@@ -134,10 +133,7 @@ class ChunkPolicy:
         latest_first = reversed(connector._req_status.values())
         unseen = takewhile(lambda s: not s.req_context.get_state(_Observed), latest_first)
         for status in reversed(list(unseen)):
-            request = status.req
-            prompt = request.block_hashes, request.num_prompt_tokens
-            number = self._evictor.observe(*prompt, request.arrival_time)
-            status.req_context.set_state(_Observed(number, request.block_hashes))
+            status.req_context.set_state(_Observed(observe(self._evictor, status.req), status.req))
 
     def _adopt_layout(self, groups: Any) -> None:
         block_tokens = groups[0].tokens_per_chunk // groups[0].hashes_per_chunk

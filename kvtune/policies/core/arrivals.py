@@ -16,7 +16,7 @@ class Arrivals(Struct):
     tree: Tree
     last_run: Int32s  # by request
     seen: Table  # by slot
-    waiting_slot_plus_one: Int32s  # by request, until it starts
+    slot_plus_one: Int32s  # by request
     last_user_plus_one: Int32s  # by run; so that it starts as zeros, which take no memory
     reuses: Table  # stretches of the latest prompt that one slot used last, deepest first
     count: Row
@@ -26,7 +26,7 @@ class Arrivals(Struct):
         return cls(
             trace.tree,
             trace.last_run,
-            new_table(len(trace), time_s=np.float64, request=np.int32),
+            new_table(len(trace), time_s=np.float64, request=np.int32, is_waiting=np.bool_),
             new_array(len(trace), np.int32),
             new_array(len(trace.tree.parent), np.int32),
             new_table(trace.longest_blocks, previous=np.int64, depth=np.int64, blocks=np.int64),
@@ -40,20 +40,23 @@ class Arrivals(Struct):
         """A slot, or NONE."""
         return int(self.last_user_plus_one[run] - 1)
 
-    def is_waiting(self, slot: int) -> bool:
-        return bool(self.waiting_slot_plus_one[self.seen[slot].request])
+    def slot_of(self, request: int) -> int:
+        return int(self.slot_plus_one[request] - 1)
 
     def start(self, request: int) -> int:
         """Return its slot if it was waiting until now, or NONE."""
-        slot = int(self.waiting_slot_plus_one[request] - 1)
-        self.waiting_slot_plus_one[request] = 0
+        slot = self.slot_of(request)
+        if slot == NONE or not self.seen[slot].is_waiting:
+            return NONE
+        self.seen[slot].is_waiting = False
         return slot
 
     def add(self, now: Moment) -> None:
         tree, count, run = self.tree, self.count, self.last_run[now.request]
-        self.seen[count.slots].request, self.seen[count.slots].time_s = now.request, now.time_s
+        seen = self.seen[count.slots]
+        seen.request, seen.time_s, seen.is_waiting = now.request, now.time_s, True
         count.slots, count.reuses = count.slots + 1, 0
-        self.waiting_slot_plus_one[now.request] = count.slots
+        self.slot_plus_one[now.request] = count.slots
         while run != NO_RUN:
             previous, blocks, depth = self.last_user(run), 0, 0
             while run != NO_RUN and self.last_user(run) == previous:

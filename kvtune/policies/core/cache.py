@@ -12,7 +12,7 @@ from kvtune.native.structs import Row, Struct, new_row
 from kvtune.policies.core.interface import Moment, Policy
 from kvtune.policies.core.spans import Spans
 
-_MATCH, _ACQUIRE, _EVICT, _ADMIT, _RELEASE, _REMOVE, _ADVANCE = range(7)
+_MATCH, _ACQUIRE, _EVICT, _ADMIT, _RELEASE, _REMOVE, _ADVANCE, _FINISH = range(8)
 
 # Each policy's copy of `_serve_call` is compiled with its own values of these.
 _POLICY_TYPE: Any = None
@@ -75,6 +75,9 @@ class Cache(Struct):
     def advance(self, now: Moment, evicted: Spans) -> None:
         self.count_evicted(self.send(_ADVANCE, evicted, 0, now, evicted))
 
+    def finish(self, output_tokens: int, now: Moment, unused: Spans) -> None:
+        self.send(_FINISH, unused, output_tokens, now, unused)
+
     def send(self, operation: int, spans: Spans, blocks: int, now: Moment, output: Spans) -> int:
         """A method's integers arrive as int64, so `_send` is compiled once for all operations."""
         return _send(self, operation, spans, blocks, now, output)
@@ -118,8 +121,10 @@ def _serve_call(policy_address: int, call_address: int) -> int:
         policy.release(spans, now)
     elif operation == _REMOVE:
         policy.remove(spans, output)
-    else:
+    elif operation == _ADVANCE:
         policy.advance(now, output)
+    else:
+        policy.finish(blocks, now)
     return 1 + int(output.size.blocks - reported_before)
 
 

@@ -93,6 +93,9 @@ class Policy(Struct):
         fall, but a replica sees only some of the trace, and those in any order.
         """
 
+    def finish(self, output_tokens: int, now: Moment) -> None:
+        """Note the end of a request. A replay, in which requests take no time, never calls it."""
+
     def peak_metadata_entries(self) -> int | None:
         """Return the most entries held so far, or None if each block is one. Runs as Python."""
         return None

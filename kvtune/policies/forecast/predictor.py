@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from kvtune.analysis.conversations import is_last_turn
 from kvtune.estimator import hazard, history
 from kvtune.estimator.hazard import (
     AGE_CURVES,
@@ -30,9 +31,11 @@ from kvtune.policies.core.per_trace import once_per_trace
 from kvtune.traces.trace import Labels, Trace
 from kvtune.traces.tree import Floats, Int32s, Int64s
 
-for _function in (history.note_reuse, history.start_part, history.follow, history.describe):
-    helper(_function)
-for _formula in (record, within_prompts, kind_at, history.branch_of, age_after, hazard.best_yield):
+for _step in (record, history.note_reuse, history.start_part, history.follow, history.finish):
+    helper(_step)
+for _coder in (history.describe, history.describe_outcome, history.amount_code, history.label_code):
+    helper(_coder)
+for _formula in (within_prompts, kind_at, history.branch_of, age_after, hazard.best_yield):
     helper(_formula)
 
 _CURVES = len(AGE_CURVES)
@@ -46,10 +49,12 @@ class Knowledge(Struct):
     chunk_units: int  # it sees only whole chunks
     generation_units: int  # of keys; it keeps two generations
     remembered_requests: int
-    sees_outcome: bool  # a request's labels, and its answer before that is generated
+    reads_log: bool  # a request's labels, and which blocks of its answer will be sent back
+    gets_hints: bool
 
 
-EVERYTHING = Knowledge(1, 1, _UNLIMITED, _UNLIMITED, True)
+def whole_log(gets_hints: bool = False) -> Knowledge:
+    return Knowledge(1, 1, _UNLIMITED, _UNLIMITED, True, gets_hints)
 
 
 class ReusePredictor(Struct):
@@ -70,7 +75,7 @@ class ReusePredictor(Struct):
     state: Row
 
     @classmethod
-    def of(cls, setup: Setup, seed: int, knowledge: Knowledge = EVERYTHING) -> "ReusePredictor":
+    def of(cls, setup: Setup, seed: int, knowledge: Knowledge) -> "ReusePredictor":
         settings = (setup.trace, setup.stores_output, seed, knowledge)
         if setup.sees_every_arrival:
             return cls(Arrivals.of(setup.trace), True, *_computed_ahead(*settings)[2:])
@@ -133,7 +138,7 @@ class ReusePredictor(Struct):
                 row = reuses[kept]
                 row.previous, row.depth, row.blocks = reuse.previous, start, units
                 kept += 1
-        if not knowledge.sees_outcome:
+        if not knowledge.reads_log:
             kept = within_prompts(self.history, slot, reuses[:kept])
         state.newer_units += prompt_units
         for reuse in reuses[:kept]:
@@ -146,15 +151,19 @@ class ReusePredictor(Struct):
         """Of the latest arrival. Ages are counted up to it."""
         return float(self.arrivals.seen[max(self.arrivals.latest(), 0)].time_s)
 
+    def oldest_slot(self) -> int:
+        """Those before it are forgotten, or about to be."""
+        return self.arrivals.latest() + 2 - self.knowledge.remembered_requests
+
     def left_at(self, slot: int) -> int:
         """The slot that left the end of this one's prompt behind, or one that never comes."""
         part = self.history.parts[slot, LEFT]
         return int(part["born_at"]) if part["end"] else _UNLIMITED
 
-    def part_at(self, slot: int, depth: int, known_slot: int) -> tuple[int, int]:
-        """The kind and age of the part that holds a block, going by slots up to `known_slot`."""
+    def part_at(self, slot: int, depth: int) -> tuple[int, int]:
+        """The kind and age of the part that holds a block."""
         units = depth * self.knowledge.units_per_block
-        kind = kind_at(self.history, slot, units, self.left_at(slot) <= known_slot)
+        kind = kind_at(self.history, slot, units, self.left_at(slot) <= self.arrivals.latest())
         return kind, age_after(self.time_s() - self.history.parts[slot, kind]["born_s"])
 
     def age_ends_s(self, slot: int, kind: int, age: int) -> float:
@@ -162,19 +171,9 @@ class ReusePredictor(Struct):
         end_s = self.history.parts[slot, kind]["born_s"] + AGE_EDGES_S[age + 1]
         return float(end_s * (1 - 1e-12)) if age < AGES - 1 else np.inf
 
-    def version_at_age(self, slot: int, kind: int, age: int) -> int:
-        """The model version at the first arrival by which a part had reached `age`."""
-        part = self.history.parts[slot, kind]
-        lo, hi = int(part["born_at"]), self.arrivals.latest()
-        while self.model_version[lo] < self.model_version[hi]:
-            middle = (lo + hi) >> 1
-            is_early = self.history.requests[middle]["time_s"] - part["born_s"] < AGE_EDGES_S[age]
-            lo, hi = (middle + 1, hi) if is_early else (lo, middle)
-        return int(self.model_version[hi])
-
-    def fill_rates(self, slot: int, kind: int, age: int, model_version: int, rates: Reals) -> None:
-        """Fill in a part's `hazard.return_rates` from `age` on."""
-        weights = self.weights[model_version]
+    def fill_rates(self, slot: int, kind: int, age: int, rates: Reals) -> None:
+        """Fill in a part's `hazard.return_rates` from `age` on, by the latest model."""
+        weights = self.weights[self.model_version[self.arrivals.latest()]]
         for later in range(AGES):
             rates[later] = PRIOR_LOG_RATE[later]
         for curve in range(_CURVES):
@@ -205,14 +204,16 @@ def _described_requests(
     trace: Trace, stores_output: bool, knowledge: Knowledge
 ) -> tuple[Rows, Int64s]:
     rows = np.zeros(len(trace), REQUEST)
-    blocks = trace.blocks if stores_output and knowledge.sees_outcome else trace.prompt_blocks
+    blocks = trace.blocks if stores_output and knowledge.reads_log else trace.prompt_blocks
     units = blocks * knowledge.units_per_block
     rows["blocks"] = units - units % knowledge.chunk_units
     rows["input_tokens"] = trace.input_tokens
-    rows["output_tokens"] = trace.output_tokens * knowledge.sees_outcome
+    rows["output_tokens"] = trace.output_tokens
     for name in LABEL_NAMES:
-        if knowledge.sees_outcome and (column := getattr(trace, name)) is not None:
+        if knowledge.reads_log and (column := getattr(trace, name)) is not None:
             rows[name] = 1 + (column.codes if isinstance(column, Labels) else column)
+    if knowledge.gets_hints:
+        rows["is_last_turn"] = is_last_turn(trace)
     return rows, blocks
 
 
@@ -230,3 +231,4 @@ def _computed_ahead(
 def _observe_all(predictor: ReusePredictor, arrival_s: Floats) -> None:
     for request in range(len(arrival_s)):
         predictor.observe(Moment(request, arrival_s[request]))
+        history.finish(predictor.history, request, predictor.described[request].output_tokens)

@@ -8,7 +8,6 @@ from kvtune.policies.core.extents import Extents
 from kvtune.policies.core.heap import Heap
 from kvtune.policies.core.interface import NONE, Moment, Setup
 from kvtune.policies.core.leaves import LeafPolicy, leaf_parts
-from kvtune.policies.core.spans import Spans
 from kvtune.policies.forecast.predictor import ReusePredictor
 from kvtune.traces.tree import NO_RUN, Int32s, Tree
 
@@ -34,7 +33,7 @@ class ScoredLeafPolicy(LeafPolicy):
 
     def score_answer(self, user: int, depth: int) -> tuple[float, float]:
         """As `score`, for a block beyond the predictor's `stored_blocks`."""
-        return -np.inf, np.inf
+        raise NotImplementedError
 
     def expire_leaves_of(self, slot: int) -> None:
         arrivals = self.predictor.arrivals
@@ -49,10 +48,6 @@ class ScoredLeafPolicy(LeafPolicy):
 
     def note_start(self, now: Moment) -> None:
         self.expire_leaves_of(self.predictor.arrivals.start(now.request))
-
-    def acquire(self, spans: Spans, now: Moment) -> int:
-        self.note_start(now)
-        return self.pin(spans)
 
     def expire_left_behind(self) -> None:
         """Expire the leaves of the prompts whose ends the latest request has left behind."""
@@ -85,7 +80,7 @@ class ScoredLeafPolicy(LeafPolicy):
             self.divide(leaf, first_useless)  # the output becomes a leaf of its own
             return
         worth, until_s = -np.inf, np.inf
-        if user != NONE and arrivals.is_waiting(user):
+        if user != NONE and arrivals.seen[user].is_waiting:
             worth = WAITING_WORTH - user
         elif row.lo < first_useless:
             worth, until_s = self.score(user, int(row.depth))

@@ -73,9 +73,10 @@ def prompt_of(load, request):
     return tokens[: load["input_tokens"][request]].tolist()
 
 
-def submit(core, name, prompt, output_tokens, arrival_s=0.0):
+def submit(core, name, prompt, output_tokens, arrival_s=0.0, is_last_turn=False):
     """Return the record in which the scheduler will note the request's hits."""
     sampling = SamplingParams(max_tokens=max(int(output_tokens), 1), ignore_eos=True)
+    sampling.extra_args = {"kvtune_last_turn": 1} if is_last_turn else None
     message = EngineCoreRequest(name, prompt, None, sampling, None, arrival_s, None, None, None)
     request, _ = core.preprocess_add_request(message)
     stats = request.prefill_stats
@@ -96,7 +97,7 @@ def is_busy(core):
 def serve(core, clock, load):
     arrival_s, one_at_a_time = load["arrival_s"], bool(load["one_at_a_time"])
     first_token_s, stats, sent = np.full(len(arrival_s), np.nan), [], 0
-    timer = CacheTimer(core.scheduler)
+    timer, last_turns = CacheTimer(core.scheduler), set(load["last_turns"].tolist())
     while sent < len(arrival_s) or is_busy(core):
         timer.steps_s.append(0.0)
         if not is_busy(core):
@@ -106,7 +107,8 @@ def serve(core, clock, load):
             if one_at_a_time and is_busy(core):
                 break
             prompt, output_tokens = prompt_of(load, sent), load["output_tokens"][sent]
-            stats.append(submit(core, str(sent), prompt, output_tokens, float(arrival_s[sent])))
+            arrival = float(arrival_s[sent]), sent in last_turns
+            stats.append(submit(core, str(sent), prompt, output_tokens, *arrival))
             sent += 1
         for output in step(core, clock):
             if output.new_token_ids and np.isnan(first_token_s[int(output.request_id)]):
