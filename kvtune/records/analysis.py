@@ -48,7 +48,11 @@ class WorkingSet(Record):
 
 
 class ConversationStats(Record):
-    """A conversation's footprint is the blocks that it was the first to use."""
+    """A conversation's footprint is the blocks that it was the first to use.
+
+    If they are `inferred`, a request continues the last one that used its deepest known block.
+    Turns too short to fill a block of their own are then missed.
+    """
 
     count: int
     inferred: bool
@@ -62,6 +66,7 @@ class ConversationStats(Record):
 class Analysis(TraceDocument, kw_only=True):
     """How much of a trace can be reused, and how much memory that takes.
 
+    `reuse_time_s` is the time since a reused block's last use, weighted by blocks.
     For a trace of lengths only, every figure of reuse is null or an empty list.
     """
 

@@ -40,18 +40,24 @@ class TierHits(Record):
 
 
 class Eviction(Record):
-    """Evicted tokens, by the tier that they left last. Times are medians."""
+    """Evicted tokens, by the tier that they left last. Times are medians.
+
+    An LRU cache of `kept_by_tokens` on each replica, resume points apart, would keep 90% of them.
+    """
 
     tier: str
     tokens: int
     idle_s: float  # since their last use
     evicted_before_s: float | None  # None where vLLM's pool of slots doesn't say
-    kept_by_tokens: int  # an LRU cache of this size on each replica keeps 90% of them
+    kept_by_tokens: int
     kept_by_bytes: int
 
 
 class Finding(Record, kw_only=True):
-    """Requests of one sender that break their prefix in one way."""
+    """Requests of one sender that break their prefix in one way.
+
+    `example_request` parts from `earlier_request`. Both count from 0, in order of arrival.
+    """
 
     kind: BreakKind
     tenant: str | None
@@ -64,8 +70,8 @@ class Finding(Record, kw_only=True):
     requests: int
     lost_tokens: int
     lost_gpu_hours_per_day: float | None  # at the rate since it began
-    example_request: int  # from 0, in order of arrival
-    earlier_request: int  # from which the example parts
+    example_request: int
+    earlier_request: int
     text: list[str] | None  # of both where they part, earlier first; only with --show-text
     message: str
 

@@ -192,7 +192,9 @@ class Recommendation(TraceDocument, kw_only=True):
 
     `alternatives` ran on the fleet, like the plan. `screened` were only replayed, as were the two
     bounds: `lru_equivalent_bytes`, the LRU cache that would save as much compute, and
-    `unrestricted_gain_ratio`. `reading` has the options with which the trace was read.
+    `unrestricted_gain_ratio`, the least that an engine without limits could gain on top.
+    `regret_ratio` is the gain over `running`, or over the default if that is null. `reading` has
+    the options with which the trace was read.
     """
 
     tiers: list[TierAdvice]

@@ -70,13 +70,18 @@ class Service(Record, kw_only=True):
 
 
 class RouterResult(Service, kw_only=True):
-    """Counts are the fleet's; means and peaks are per replica."""
+    """Counts are the fleet's; means and peaks are per replica.
+
+    `rejected_requests` don't fit in HBM, `held_requests` waited for admission control, and
+    `late_requests` for the answer to their turn before. `peak_demand_tokens` is what is pinned,
+    plus all waiting requests as if they shared nothing.
+    """
 
     router: RouterName
     served_requests: int
     rejected_requests: int
-    held_requests: int  # by admission control
-    late_requests: int  # sent after their time, since the turn before had no answer yet
+    held_requests: int
+    late_requests: int
     duration_s: float
     steps: int
     preemptions: int
@@ -91,7 +96,7 @@ class RouterResult(Service, kw_only=True):
     peak_waiting_requests: int
     peak_running_requests: int
     mean_pinned_tokens: float
-    peak_demand_tokens: int  # pinned pages, plus the pages of waiting requests as if unshared
+    peak_demand_tokens: int
     backlogs: list[Backlog]
     timeline: list[Levels]
     max_load: MaxLoad | None

@@ -1,4 +1,4 @@
-"""How large each tier should be, and what it is worth. docs/sizing.md defines the terms."""
+"""How large each tier should be, and what it is worth."""
 
 from typing import Literal
 
@@ -34,7 +34,11 @@ class ReplayedSize(Record):
 
 
 class TierKnee(Record):
-    """`knee` is None where no size of this tier saves `min_gain`."""
+    """`knee` is the smallest size that saves 90% of the prefill time that any size would.
+
+    That is net of load time, under the tiers above and with none below. It is None where no size
+    of this tier saves `min_gain`.
+    """
 
     tier: str
     given_bytes: int
@@ -105,7 +109,11 @@ class Savings(Record):
 
 
 class Addition(Record, kw_only=True):
-    """A tier that wasn't given, against the default plan. Only one that pays has a size."""
+    """A tier that wasn't given, against the default plan. Only one that pays has a size.
+
+    With a price, that size nets most, to within about 15%. Without one, it is the tier's knee.
+    `estimated_half_gain_bytes` saves half as much, going by the LRU curve alone.
+    """
 
     tier: str
     verdict: Verdict

@@ -1,4 +1,8 @@
-"""Tile sizes by card and head size. `benchmarks/gpu.py --tune` times the alternatives."""
+"""Tile sizes by card and head size. `benchmarks/gpu.py --tune` times the alternatives.
+
+A latent's tiles are short, so that their sums fit in registers. They don't use the H100's `wgmma`,
+so an engine's own latent kernel should be faster.
+"""
 
 from dataclasses import dataclass
 from functools import cache

@@ -1,4 +1,7 @@
-"""ShareGPT: whole conversations without times, read as one request per reply."""
+"""ShareGPT: whole conversations without times, read as one request per reply.
+
+Entries are independent, so a long chat that was split over several loses its history at each split.
+"""
 
 from kvtune.traces.formats.text.bodies import chat_of
 from kvtune.traces.formats.text.conversations import add_conversation

@@ -1,4 +1,8 @@
-"""TraceLab's rounds of coding agents: lengths only, timed by their events."""
+"""TraceLab's rounds of coding agents: lengths only, timed by their events.
+
+A round arrives at its last input event before the first output. Its `prefix_tokens` is the hit that
+was served, and not the reusable prefix.
+"""
 
 import math
 
