@@ -1,6 +1,21 @@
 """Simulate llm-d's routing benchmark, and print the results beside the published ones.
 
-docs/benchmarks.md has the protocol and its sources.
+The protocol follows the benchmark's report (docs/accuracy.md links it), the script that writes
+such reports, and the load generator, inference-perf:
+
+- Eight replicas of Qwen3-32B each have two H100s and 307,328 tokens of KV.
+- There are 750 prompts, five to each prefix of 6,000 tokens, with questions of 1,200 tokens and
+  answers of 1,000.
+- A warm-up is followed by 16 Poisson stages, from 3 to 60 requests a second. Throughput is the mean
+  over those stages, and the p90 is the mean of their p90s, weighted by answers.
+- From 40 requests a second on, only 1,024 requests of a stage were answered. The report doesn't say
+  so, but its summary follows from its stages with exactly that weight.
+- The report's mean gap between tokens is 11 ms at the lowest rate. About half of its gaps are zero,
+  as when each token is logged twice, so a token took about 22 ms.
+
+It also prints `kvtune synth llm-d`, the same prompts and rates as one unbroken load. Its answers
+have 245 tokens, which is llm-d's best throughput over its rate of sending, so the best router's
+figure there is near the measured one by construction.
 """
 
 import argparse

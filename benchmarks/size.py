@@ -1,4 +1,8 @@
-"""Hold the pick of `kvtune size` against every cheaper fleet of a grid, on three workloads."""
+"""Hold the pick of `kvtune size` against every cheaper fleet of a grid, on three workloads.
+
+The grid has H100 and H200, each --tp that is searched, both KV types, every router and split, seven
+sizes of DRAM and SSD, and LRU or the plug-in.
+"""
 
 import argparse
 import itertools

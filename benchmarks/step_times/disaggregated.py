@@ -2,7 +2,10 @@
 
     python benchmarks/step_times/disaggregated.py RUNS.csv --checkpoints FOLDER
 
-Nothing is fitted here. docs/cost-model.md describes the table and the method.
+Nothing is fitted here. The table has the columns that fit.py describes, with `replicas`, `tp`, `ep`
+and `attention_dp` once after `prefill_` and once after `decode_`. The rows record no more, so this
+assumes InferenceX's clients, the KV type of its undivided runs (fp8 on B200, else bf16), SGLang's
+default scheduler and round-robin routing. The runs aren't screened for faults.
 """
 
 import argparse

@@ -2,7 +2,20 @@
 
     python benchmarks/step_times/fit.py RUNS.csv... --calibration mine.json
 
-docs/step-times.md describes the tables and the method.
+A table has a row for each run at a fixed concurrency, without shared prefixes. Its columns are:
+
+    checkpoint                      as --model
+    gpu, tp, ep, engine, weight_dtype, kv_dtype    as the options of those names
+    input_tokens, output_tokens, concurrency       ten requests a client are assumed
+    step_tokens                     the engine's limit
+    ttft_mean_ms, tpot_mean_ms      what was measured
+    scheduler_recv_interval         optional: SGLang's setting
+    protocol                        optional: `inferencex` draws lengths from 0.8 to 1 times the
+                                    stated ones, and `unknown` ignores TTFT
+
+The fit is a robust least squares on log times. It starts from the shipped constants, and leaves
+alone those that the runs don't settle. Runs that fill HBM are scored but not fitted. The file holds
+for any model. docs/accuracy.md has the scores of the shipped constants.
 """
 
 import argparse
@@ -182,7 +195,7 @@ def summary(errors: Floats) -> str:
 
 
 def preset_text(runs: Sequence[Run], constants: StepConstants, errors: Floats) -> str:
-    lines = ["# Written by benchmarks/step_times/fit.py. docs/step-times.md credits the runs.", ""]
+    lines = ["# Written by benchmarks/step_times/fit.py. docs/accuracy.md credits the runs.", ""]
     lines += [
         "[constants]",
         *(f"{name} = {getattr(constants, name):#.3g}".rstrip(".") for name in NAMES),
@@ -196,7 +209,9 @@ def preset_text(runs: Sequence[Run], constants: StepConstants, errors: Floats) -
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("tables", nargs="+", type=Path)
     parser.add_argument("--checkpoints", type=Path, help="the folder that holds the tables' models")
     parser.add_argument("--calibration", type=Path, help="write a file for --calibration")

@@ -7,7 +7,7 @@ from kvtune.errors import InputError
 from kvtune.records.media import Medium
 from kvtune.units import GB
 
-# docs/cost-model.md derives these.
+# docs/simulation.md gives the basis of these.
 DEFAULT_HOST_BYTES_PER_S = 43.0 * GB
 DEFAULT_SSD_BYTES_PER_S = 6.0 * GB
 DEFAULT_NETWORK_BYTES_PER_S = 40.0 * GB  # of a GPU's card, and of a shared store's

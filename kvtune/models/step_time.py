@@ -1,4 +1,4 @@
-"""How long a step takes on a replica. docs/step-times.md has the model and its errors.
+"""How long a step takes on a replica. docs/accuracy.md has its errors.
 
 step = max(overhead + weights read + tokens x token time + attention, launch time)
 """

@@ -121,7 +121,7 @@ def test_retention():
 
 
 def test_the_manual_lists_every_gauge():
-    page = (Path(__file__).parents[2] / "docs" / "reports.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
     rows = re.findall(r"^\| `kvtune_(\w+)` \|(.*)\| (.*) \|$", page, re.MULTILINE)
     assert {
         name: (text, tuple(re.findall(r"\w+", labels))) for name, labels, text in rows

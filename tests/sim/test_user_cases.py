@@ -90,7 +90,7 @@ def test_llm_ds_benchmark(monkeypatch, pytestconfig):
     assert approximate.output_tokens_per_s == pytest.approx(6944, rel=0.2)
     assert approximate.output_tokens_per_s < precise.output_tokens_per_s
     assert 31.1 / 2 < approximate.ttft_p90_s < 31.1 * 2  # it falls behind, as the real one did
-    # These two miss the target of 20% and come out in the wrong order, as docs/benchmarks.md says.
+    # These two miss the target of 20% and come out in the wrong order, as docs/accuracy.md says.
     for figures, measured_tokens_per_s in zip(blind, (4429, 4266), strict=True):
         assert figures.output_tokens_per_s == pytest.approx(measured_tokens_per_s, rel=0.45)
         assert figures.output_tokens_per_s < approximate.output_tokens_per_s

@@ -4,10 +4,11 @@
 OpenTelemetry exporter against a mock server: a chat, the same streamed, the same with a salt, and
 the same twice through Anthropic's API with unlike billing headers. LMCache 0.5.7.post1's log writer
 was given a lookup of two chunks twice, and one of three chunks after eight hours.
-The recipes for vLLM and SGLang run against those servers, in tests/servers.
+The files of vLLM and SGLang are invented here, and written by those servers in tests/servers.
 """
 
 import gzip
+import json
 import re
 import shlex
 import shutil
@@ -17,6 +18,7 @@ import pytest
 
 from kvtune.traces.load import load_trace
 from kvtune.traces.prefixes import prefixes_of
+from tests.support.recordings import finished, header
 from tests.traces.formats.text.samples import save_tokenizer
 from tests.traces.samples import warnings
 
@@ -35,6 +37,20 @@ def run_recipe(kvtune, tmp_path, monkeypatch):
         return load_trace([tmp_path / "trace.parquet"])
 
     return run
+
+
+def test_vllm(run_recipe, tmp_path):
+    rows = [header(), finished(0, "ab"), finished(1, "ac")]
+    (tmp_path / "kvtune-recording").mkdir()
+    (tmp_path / "kvtune-recording/0.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
+    assert prefixes_of(run_recipe("vLLM")).blocks.tolist() == [0, 1]
+
+
+def test_sglang(run_recipe, tmp_path):
+    (tmp_path / "sglang-logs").mkdir()
+    log = Path(__file__).parent / "formats/text/logs/sglang-salts.log"
+    shutil.copy(log, tmp_path / "sglang-logs")
+    assert run_recipe("SGLang").input_tokens.tolist() == [64] * 4
 
 
 def test_litellm(run_recipe, tmp_path):
