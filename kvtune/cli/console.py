@@ -41,10 +41,12 @@ def warn(warnings: Iterable[Notice]) -> None:
 class ShownProgress(Progress):
     @contextmanager
     def bar(self, label: str) -> Iterator[Bar]:
+        if not sys.stderr.isatty():
+            yield Bar()
+            return
         from rich import progress
 
-        hidden = not sys.stderr.isatty()
-        with progress.Progress(console=_console(), transient=True, disable=hidden) as display:
+        with progress.Progress(console=_console(), transient=True) as display:
             yield _ShownBar(display, label)
 
     def note(self, message: str) -> None:

@@ -1,5 +1,6 @@
 """The entry point: how each way to end becomes an exit code. Only a failed gate gives 1."""
 
+import gc
 import io
 import sys
 import traceback
@@ -9,9 +10,12 @@ from kvtune.cli.standard_error import make_standard_error_optional
 from kvtune.errors import KvtuneError, MissingResourceError
 
 _EXIT_BUG = 70  # EX_SOFTWARE
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # imports and compiling make many objects that stay
 
 
 def main(argv: list[str] | None = None) -> None:
+    if argv is None:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     with StopSignals(owns_process=argv is None) as signals:
         try:
             code = _run(argv, signals)

@@ -293,7 +293,11 @@ def test_the_replay_predicts_the_hits_in_hbm(is_sent_back):
     hbm = Hbm(capacity, DOUBLING_TOKENS)
     served = np.array([hbm.serve(*request) for request in requests_of(trace)])
     (predicted,) = predicted_hits(trace, tier("vllm-forecast", capacity))
-    assert served.sum() == pytest.approx(predicted.sum(), rel=0.01)
+    if is_sent_back:  # the two then part ways on a few requests, in both directions
+        assert np.mean(served != predicted) < 0.05
+        assert abs(served.sum() - predicted.sum()) < 0.01 * trace.prompt_blocks.sum()
+    else:
+        assert_alike(served, predicted)
     assert served.sum() > predicted_hits(trace, tier("vllm-lru", capacity)).sum()
 
 
