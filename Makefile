@@ -6,7 +6,7 @@ OLDEST_NUMBA := 0.65.0
 OLDEST := $(abspath $(VENV))/numba-$(OLDEST_NUMBA)
 ENGINES := $(abspath $(VENV))/engines
 
-.PHONY: demo test test-bounds test-engines test-floors test-oldest-numba lint
+.PHONY: demo gpu-check test test-bounds test-engines test-floors test-oldest-numba lint
 
 demo: $(VENV)/.installed
 	$(BIN)/kvtune recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
@@ -40,6 +40,16 @@ test-floors: | $(BIN)/pip
 		$$(sed -n 's/^    "\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml) 2> $(VENV)/floors.log \
 		|| { cat $(VENV)/floors.log; false; }
 	! grep yanked $(VENV)/floors.log
+
+# The tests, the kernels' speed and `validate` on a card. One failure doesn't stop the rest.
+# With TRITON_INTERPRET=1 it runs toy shapes on the CPU, which checks only this recipe.
+gpu-check: $(VENV)/.installed-dev
+	$(BIN)/python -c 'import os, sys, torch; \
+		torch.cuda.is_available() or os.getenv("TRITON_INTERPRET") or sys.exit("No GPU was found.")'
+	failed=0; { \
+		$(BIN)/pytest -q -n 4 tests/gpu || failed=1; \
+		$(BIN)/python benchmarks/gpu.py --tune sample_traces/chat.jsonl.gz || failed=1; \
+	} > gpu-check.txt; cat gpu-check.txt; exit $$failed
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

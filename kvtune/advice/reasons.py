@@ -55,8 +55,9 @@ def _choice(search: Search, plan: Plan, level: int, rivals: int) -> str:
     if (usual := usual_plan(search, plan, level)) != plan:
         return f"Against {_name(usual, level)}, {name} has {_confirmed(judge, plan, usual)}."
     rival = most_promising(judge, plan, search.finalists(plan, level))
+    which = f"The most promising of {rivals} others" if rivals > 1 else "The only other choice"
     return (
-        f"{name} stays. The most promising of {rivals} others, {_name(rival, level)}, has "
+        f"{name} stays. {which}, {_name(rival, level)}, has "
         f"{_confirmed(judge, rival, plan)}; --min-gain is {search.min_gain:.1%}."
     )
 

@@ -38,11 +38,12 @@ def drop_useless_tiers(search: Search, plan: Plan) -> tuple[Plan, list[SkippedTi
 def verdict_on(search: Search, plan: Plan, level: int) -> str:
     name, trials, words = plan.names[level], search.trials, search.judge.objective.words
     if (usual := usual_plan(search, plan, level)) != plan:
+        gain = f"Improves {words} by {search.judge.whole_gain(plan, usual):.1%}"
         if usual.tiers[level].policy.knobs != plan.tiers[level].policy.knobs:
-            return f"{search.judge.whole_gain(plan, usual):.1%} better {words} than the default."
+            return f"{gain} over the default."
         if (crowding := search.crowding(name)) >= CROWDING_RATIO:
             return f"{crowding:.0%} of what LRU stores here is never used again."
-        return f"{search.judge.whole_gain(plan, usual):.1%} better {words} than LRU."
+        return f"{gain} over LRU."
     if plan.tiers[level].placement is Placement.EXCLUSIVE:
         return "Holds what the tier above evicts, not a copy of it."
     if why := _under_a_chunk(search, name):
@@ -57,7 +58,7 @@ def verdict_on(search: Search, plan: Plan, level: int) -> str:
         return "Never fills, so this trace can't judge it."
     if not search.rivals(plan, level):
         return "The engine has no other policy here."
-    return f"No other policy surely gains {100 * search.min_gain:g}% in {words}."
+    return f"No other policy reliably improves {words} by {100 * search.min_gain:g}%."
 
 
 def tier_warnings(search: Search, plan: Plan) -> list[Notice]:

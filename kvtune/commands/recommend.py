@@ -21,7 +21,7 @@ class RecommendOptions(
 
     model: str = replace(MODEL, required=True)
     objective: Objective = option("", "What to improve.", default=Objective.PREFILL_TIME)
-    min_gain: float = share("Of the objective, that a change must surely gain.", default=0.01)
+    min_gain: float = share("Of the objective, that a change must reliably gain.", default=0.01)
     running: Texts = option("TIER=POLICY", "What a tier runs now.", usual="the engine's default")
     router: RouterName | None = option(
         "R", f"Between replicas: {', '.join(RouterName)}.", usual=RouterName.PREFIX

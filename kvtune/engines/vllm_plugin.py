@@ -5,9 +5,9 @@ from typing import Any
 
 from vllm.v1.kv_offload.cpu.policies.base import CachePolicy
 
+from kvtune.plugins.core.settings import doubling_tokens
 from kvtune.plugins.vllm.internals import check_release
 from kvtune.plugins.vllm.policy import ChunkPolicy
-from kvtune.plugins.vllm.settings import doubling_tokens
 
 
 class ForecastPolicy(ChunkPolicy, CachePolicy):  # type: ignore[misc]

@@ -25,7 +25,7 @@ _BINS_PER_OCTAVE = 3
 _TICKS_PER_S = 4  # fine enough for the logarithm to tell short gaps apart
 
 _OUTPUT_FEATURE, _STOP_FEATURE = AMOUNTS - 1, AMOUNTS
-_UNKNOWN_AMOUNT = 2.0**20  # no answer is as long, so this bin never learns anything
+_UNKNOWN_AMOUNT = 2.0**20  # in the last bin, far from real answers, so it weighs next to nothing
 
 LABEL_NAMES = ("stop_reason", "request_type", "tenant", "model")
 _COUNTS = ("blocks", "input_tokens", "output_tokens", *LABEL_NAMES, "is_last_turn", "has_finished")

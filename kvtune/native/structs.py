@@ -43,7 +43,10 @@ class Struct(tuple[Any, ...]):
 
     @cached_property
     def _words(self) -> NDArray[np.int64]:
-        return np.fromiter(words_of(self), np.int64)
+        # Two threads may get here at once, and neither's array may be dropped while in use.
+        words: NDArray[np.int64]
+        words = vars(self).setdefault("_words", np.fromiter(words_of(self), np.int64))
+        return words
 
     @cached_property
     def _address(self) -> int:

@@ -117,3 +117,26 @@ def test_the_readmes_first_command_fits_a_screen(kvtune, pytestconfig):
     done = kvtune("recommend", trace, "--model llama-3.1-8b --hbm 16GiB --dram 64GiB")
     assert done.out.startswith("Use ")
     assert screen_rows(done) <= 30
+
+
+def test_a_hint_is_priced_only_where_the_plug_in_runs(kvtune, pytestconfig):
+    trace = pytestconfig.rootpath / "sample_traces/chat.jsonl.gz"
+    fleet = "--model llama-3.1-8b --hbm 16GiB --dram 64GiB"
+
+    def hints(*options):
+        warnings = kvtune("recommend", trace, fleet, *options, "--json").document["warnings"]
+        return [each["message"] for each in warnings if each["code"] == "last_turn_hint"]
+
+    (message,) = hints()
+    assert '"vllm_xargs": {"kvtune_last_turn": 1}' in message
+    assert hints("--min-gain 0.5") == []
+    refused = kvtune("recommend", trace, fleet, "--running dram=vllm-offload-forecast:hints=true")
+    assert "has no setting for hints" in refused.err
+
+
+def test_replay_counts_hints_as_hindsight(kvtune, pytestconfig):
+    trace = pytestconfig.rootpath / "sample_traces/chat.jsonl.gz"
+    done = kvtune(
+        "replay", trace, "--policy lru,forecast,forecast:hints=true --capacity 300ktokens"
+    )
+    assert done.out.startswith("At 300k tokens, forecast hits most")

@@ -96,9 +96,7 @@ def test_granularity_is_the_coarsest_that_loses_nothing():
 def test_vllm_gets_only_what_it_can_run_and_the_flags_for_it(flushed):
     advice = advise(flushed, "vllm", hbm="4GiB", dram="24GiB")
     hbm, dram = advice.tiers
-    assert hbm.reasons[0].startswith(
-        "vllm-lru stays. The most promising of 1 others, vllm-forecast"
-    )
+    assert hbm.reasons[0].startswith("vllm-lru stays. The only other choice, vllm-forecast")
     assert all(policy.startswith("vllm-") for policy in tried(advice))
     assert dram.policy != "vllm-offload-lru"
     assert "--kv-transfer-config" in advice.engine_args

@@ -18,9 +18,9 @@ from kvtune.estimator.hazard import AGE_WIDTHS_S, AGES, best_yield
 from kvtune.models.catalog import load_model
 from kvtune.models.kv_groups import KvGroup
 from kvtune.plugins.core import forecaster
+from kvtune.plugins.core.settings import DOUBLING_VARIABLE, doubling_tokens, environment_for
 from kvtune.plugins.vllm import internals
 from kvtune.plugins.vllm.free_queue import FreeQueue
-from kvtune.plugins.vllm.settings import DOUBLING_VARIABLE, doubling_tokens, environment_for
 from kvtune.sim.replay import Replayer
 from kvtune.traces.shaping import with_output
 from kvtune.traces.synth.generate import generate

@@ -10,9 +10,9 @@ from kvtune.errors import InputError, MissingResourceError
 from kvtune.live.prompts import Prompts
 from kvtune.models.catalog import load_model
 from kvtune.models.replica import Replica
+from kvtune.plugins.core.settings import doubling_tokens
 from kvtune.plugins.sglang import checks
 from kvtune.plugins.sglang.pruner import Pruner
-from kvtune.plugins.vllm.settings import doubling_tokens
 from kvtune.records.choices import EngineName
 from kvtune.units import parse_size
 from tests.support.advice import COST
@@ -37,9 +37,10 @@ class Request:
     extra_key: object = None
     cache_salt: object = None
     output_ids: range = range(0)
+    is_retracted: bool = False
 
     def finished(self):
-        return True
+        return not self.is_retracted
 
     @property
     def full_untruncated_fill_ids(self):
@@ -113,6 +114,16 @@ def test_it_hits_as_its_simulated_policy_does_and_more_than_lru():
     served = sum(hits) / trace.input_tokens.sum()
     assert served == pytest.approx(predicted_ratio(trace, "sglang-forecast"), abs=0.005)
     assert served > predicted_ratio(trace, "sglang-lru") + 0.02
+
+
+def test_a_retracted_request_has_not_finished(monkeypatch):
+    tree, finished = Tree(8), []
+    monkeypatch.setattr(tree.pruner._evictor, "note_finish", lambda *call: finished.append(call))
+    request, path, _ = tree.start([1] * PAGE, output_ids=range(3), is_retracted=True)
+    tree.release(request, path)
+    request.output_ids, request.is_retracted = range(9), False
+    tree.release(request, path)
+    assert finished == [(0, 9)]
 
 
 def test_pages_in_use_are_passed_over_and_can_go_after_their_release():

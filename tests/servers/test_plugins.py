@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kvtune.sim.fleet import run_fleet
 from kvtune.traces.synth.generate import generate
 from tests.support.served_plans import compare, deployed
 from tests.support.servers import run_in_vllm
@@ -27,8 +28,6 @@ def chat(requests_per_s):
         (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["dram"], 20),
         (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["hbm", "dram"], 2),
         (DENSE, 1, {"hbm": "24GiB"}, ["hbm"], 20),
-        (DENSE, 1, {"hbm": "24GiB"}, ["hbm:hints=true"], 6),
-        (DENSE, 1, {"hbm": "8GiB", "dram": "32GiB"}, ["dram:hints=true"], 6),
         (WINDOWED, 2, {"hbm": "8GiB"}, ["hbm"], 6),
         (RECURRENT, 4, {"hbm": "4GiB", "dram": "16GiB"}, ["dram"], 6),
     ],
@@ -38,6 +37,17 @@ def test_the_served_hit_ratio_is_the_predicted_one(
 ):
     found = compare(tmp_path, chat(requests_per_s), preset, sizes, plugins, tp)
     assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
+
+
+@pytest.mark.parametrize("sizes", [{"hbm": "24GiB"}, {"hbm": "8GiB", "dram": "32GiB"}])
+def test_hints_gain_what_is_predicted(tmp_path, sizes):
+    trace, plugins = chat(6), list(sizes)[-1:]
+    found = compare(tmp_path, trace, DENSE, sizes, plugins, hints=True)
+    unhinted = run_fleet(trace, deployed(trace, DENSE, sizes, plugins).deployment)
+    unhinted_ratio = unhinted.requests.hit_tokens.sum() / trace.input_tokens.sum()
+    print(f"predicted, served, without hints: {found[:2]}, {unhinted_ratio}")
+    assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
+    assert found.served_ratio > unhinted_ratio + 2 * POINT
 
 
 def test_it_hardly_matters_that_a_loading_request_takes_no_seat_and_is_never_preempted(tmp_path):

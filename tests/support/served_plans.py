@@ -1,5 +1,6 @@
 """A plan as kvtune predicts it, beside what vLLM's engine core does with the printed flags."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,23 +28,21 @@ class Comparison(NamedTuple):
 
 
 def deployed(trace, preset, sizes, plugins=(), tp=1, host_bytes_per_s=None, **settings):
-    """`plugins` names the tiers that run one, each with any parameters: `dram:hints=true`."""
-    policies = {
-        tier: PLUGINS[tier] + "".join(rest) for tier, *rest in (p.partition(":") for p in plugins)
-    }
+    """`plugins` names the tiers that run one."""
     replica = Replica(load_model(preset), load_gpu("h100"), tp=tp)
     spec = FleetSpec(
         cost=CostModel.for_replica(replica, host_bytes_per_s=host_bytes_per_s),
         sizes={tier: parse_size(size) for tier, size in sizes.items()},
-        policies={tier: TierSpec(PolicySpec.parse(text), 0) for tier, text in policies.items()},
+        policies={tier: TierSpec(PolicySpec.parse(PLUGINS[tier]), 0) for tier in plugins},
         **settings,
     )
     return spec.deploy(trace)
 
 
-def compare(folder, trace, preset, sizes, plugins=(), tp=1, flags=(), **settings):
+def compare(folder, trace, preset, sizes, plugins=(), tp=1, flags=(), hints=False, **settings):
     deployment, engine, *_ = deployed(trace, preset, sizes, plugins, tp, **settings)
-    run, launch = run_fleet(trace, deployment), engine.launch(deployment.plan)
+    plan = engine.with_hints(deployment.plan)[0] if hints else deployment.plan
+    run, launch = run_fleet(trace, replace(deployment, plan=plan)), engine.launch(deployment.plan)
     cost, hybrid = deployment.cost, deployment.hybrid
     slot_bytes = hybrid.layout.groups[0].slot_bytes if hybrid else 0
     slot_tokens = slot_bytes / cost.replica.capacity_bytes_per_token or 64
@@ -52,7 +51,7 @@ def compare(folder, trace, preset, sizes, plugins=(), tp=1, flags=(), **settings
     )
     kv_bytes = deployment.tier_bytes(trace.block_tokens)["hbm"]
     server = (preset, kv_bytes, [*launch.args, *flags], launch.environment | times)
-    last_turns = np.flatnonzero(is_last_turn(trace) & any("hints" in p for p in plugins))
+    last_turns = np.flatnonzero(is_last_turn(trace) & hints)
     served = serve_on_virtual_clock(folder, trace, *server, last_turns=last_turns)
     hit_tokens = run.requests.hit_tokens, served["hbm_hit_tokens"] + served["loaded_tokens"]
     ratios = (float(np.sum(tokens) / trace.input_tokens.sum()) for tokens in hit_tokens)

@@ -15,7 +15,7 @@ from kvtune.engines.sglang.memory import default_memory_share
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
-from kvtune.plugins.vllm.settings import environment_for
+from kvtune.plugins.core.settings import environment_for
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.choices import Placement, SchedulePolicy
 from kvtune.records.common import Notice

@@ -17,8 +17,8 @@ from kvtune.engines.vllm.slots.needs import slots_to_run
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
+from kvtune.plugins.core.settings import environment_for
 from kvtune.plugins.vllm.requests import LAST_TURN_HINT
-from kvtune.plugins.vllm.settings import environment_for
 from kvtune.policies.spec import PolicySpec
 from kvtune.records.common import Notice
 from kvtune.records.media import Medium
@@ -123,11 +123,10 @@ class Vllm(Engine):
         return launch
 
     def with_hints(self, plan: Plan) -> tuple[Plan, str]:
-        """Above DRAM, the choice in HBM seldom matters, so there it stays as it is."""
-        level = int(Medium.DRAM in plan.names)
-        plugin = PolicySpec.parse(f"{(HBM_POLICIES[1], _PLUGIN)[level]}:hints=true")
-        hinted = plan.changed(level, policy=plugin.with_knobs(dict(plan.tiers[level].policy.knobs)))
-        return hinted, f'"vllm_xargs": {{"{LAST_TURN_HINT}": 1}}'
+        for level, tier in enumerate(plan.tiers):
+            if tier.policy.info.name in (HBM_POLICIES[1], _PLUGIN):
+                plan = plan.with_policy(level, f"{tier.policy.text}:hints=true")
+        return plan, f'"vllm_xargs": {{"{LAST_TURN_HINT}": 1}}'
 
     def kv_event_args(self) -> list[str]:
         return flags.json_flag("--kv-events-config", {"enable_kv_cache_events": True})
@@ -169,8 +168,7 @@ class Vllm(Engine):
         return keys
 
     def _dram_keys(self, dram: TierSpec) -> dict[str, Any]:
-        keys: dict[str, Any] = dict(_POLICY_KEYS[dram.policy.info.name])
-        keys |= {key: v for key, v in dram.policy.arguments if key in _CONNECTOR_PARAMETERS}
+        keys: dict[str, Any] = _POLICY_KEYS[dram.policy.info.name] | dict(dram.policy.arguments)
         chunks_per_block = self.block_tokens // VLLM_BLOCK_TOKENS
         if keys.get("store_threshold", 0) > 1 and chunks_per_block > 1 and not self.hybrid:
             # The simulated tracker counts the trace's blocks, so the real one needs more entries.
@@ -284,6 +282,6 @@ def _parameter_refusal(plan: Plan) -> str | None:
         arguments = dict(tier.policy.arguments)
         if _folder_tiers(plan) and arguments.get("store_threshold", 0) > 1:
             return f"{VERSION} rejects store_threshold where there is an SSD or a shared tier."
-        if unknown := [key for key in arguments if key not in (*_CONNECTOR_PARAMETERS, "hints")]:
+        if unknown := [key for key in arguments if key not in _CONNECTOR_PARAMETERS]:
             return f"{VERSION} has no setting for {unknown[0]} in {tier.policy.text}."
     return None

@@ -11,9 +11,9 @@ from sglang.srt.mem_cache.unified_radix_cache import UnifiedRadixCache
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from torch import distributed
 
+from kvtune.plugins.core.settings import doubling_tokens
 from kvtune.plugins.sglang.checks import check_attributes, check_settings
 from kvtune.plugins.sglang.pruner import Node, Pruner, Request, branch_of
-from kvtune.plugins.vllm.settings import doubling_tokens
 
 _ENQUEUE = "_add_request_to_queue"
 _CACHE_METHODS = ("_evict_device_walk", "_evict_device_leaf", "_abandon_attempt", "on_release")

@@ -8,11 +8,11 @@ from vllm.v1.core.sched.scheduler import Scheduler
 
 from kvtune.errors import InputError
 from kvtune.plugins.core.evictor import Evictor
+from kvtune.plugins.core.settings import doubling_tokens
 from kvtune.plugins.vllm.free_queue import Block, FreeQueue
 from kvtune.plugins.vllm.internals import check_attributes, check_stand_in
 from kvtune.plugins.vllm.layout import layout_of
 from kvtune.plugins.vllm.requests import observe
-from kvtune.plugins.vllm.settings import doubling_tokens
 
 _UNUSED_QUEUE_METHODS = ("append", "popleft")  # once the pool has been set up
 

@@ -15,8 +15,9 @@ NONE = -1
 class Setup:
     """The cache that a policy is to manage.
 
-    An online policy may read a request's row of the trace once that request has arrived. It must
-    not act on where runs begin and end, because that shows where later requests will branch.
+    An online policy may read a request's row of the trace once that request has arrived, and how it
+    ends once it has finished. It must not act on where runs begin and end, because that shows where
+    later requests will branch.
     """
 
     trace: Trace

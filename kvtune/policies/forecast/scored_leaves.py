@@ -1,4 +1,4 @@
-"""The base of policies that evict the leaf with the lowest predicted worth."""
+"""Which leaves `forecast` must score anew, and which has the lowest score."""
 
 import numpy as np
 

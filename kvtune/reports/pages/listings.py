@@ -29,7 +29,8 @@ def listing_page(listing: Listing) -> Page:
     rows = [[_COLUMNS[key][1](item[key]) for key in keys] for item in listing.items]
     text_columns = len(keys) if "summary" in keys else 1
     table = Table([_COLUMNS[key][0] for key in keys], rows, text_columns)
-    return Page(f"kvtune knows {len(rows)} {listing.settings['kind']}.", [Section("", [table])])
+    kind = listing.settings["kind"].replace("gpus", "GPUs")
+    return Page(f"kvtune knows {len(rows)} {kind}.", [Section("", [table])])
 
 
 def written_trace_page(written: WrittenTrace) -> Page:

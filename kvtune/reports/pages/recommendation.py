@@ -69,10 +69,12 @@ def _choice(advice: Recommendation) -> str:
         verb = "Go back to" if advice.running else "Keep"
         kept = "the default policies" if advice.launch else "LRU in every tier"
         least = f"{100 * advice.settings['min_gain']:g}%"
-        return f"{verb} {kept}: no other setting surely gives {least} {_BETTER[objective]}."
+        return f"{verb} {kept}: no other setting reliably gives {least} {_BETTER[objective]}."
     usual = {tier.tier: _setting(tier) for tier in advice.default.tiers}
-    changes = [f"use {_setting(t)}" for t in advice.tiers if _setting(t) != usual[t.tier]]
-    text = ", ".join(changes + [f"skip {tier.tier.upper()}" for tier in advice.skipped_tiers])
+    changes = [_setting(tier) for tier in advice.tiers if _setting(tier) != usual[tier.tier]]
+    skipped = [tier.tier.upper() for tier in advice.skipped_tiers]
+    steps = (("use", changes), ("skip", skipped))
+    text = ", and ".join(f"{verb} {' and '.join(names)}" for verb, names in steps if names)
     gain = next(gain.ratio for gain in advice.gains if gain.objective == objective)
     effect = f"{percent(gain)} {_BETTER[objective]}" if gain > 0 else "it doesn't help"
     return f"{text[0].upper()}{text[1:]}: {effect}."
@@ -98,7 +100,7 @@ def _comparison(advice: Recommendation) -> Table:
                 "TTFT p50": format_duration(plan.ttft_p50_s),
                 "p90": format_duration(plan.ttft_p90_s),
                 "p99": format_duration(plan.ttft_p99_s),
-                "Prefill a replica" if is_fleet else "Prefill time": format_duration(
+                "Prefill/replica" if is_fleet else "Prefill time": format_duration(
                     plan.prefill_time_s
                 ),
             }

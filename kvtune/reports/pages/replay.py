@@ -101,7 +101,9 @@ def _best(results: dict[str, ReplayResult], replay: Replay) -> str:
 
 
 def is_oracle(result: ReplayResult) -> bool:
-    return POLICIES[result.policy.partition(":")[0].strip().lower()].is_oracle
+    """Hints are taken from the future too."""
+    name, *settings = result.policy.replace(" ", "").lower().split(":")
+    return POLICIES[name].is_oracle or not {"hints=true", "hints=1"}.isdisjoint(settings)
 
 
 def _table(sweep: Sweep, replay: Replay) -> Table:

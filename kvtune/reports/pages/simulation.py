@@ -144,7 +144,7 @@ def _time(seconds: float | None) -> str:
 
 
 def _service_row(service: Service) -> dict[str, str]:
-    row = {"Output/s": _rate(service), "Hit": percent(service.token_hit_ratio)}
+    row = {"Output/s": _rate(service), "Hits": percent(service.token_hit_ratio)}
     if service.goals:
         row |= {goal.words: _time(goal.value_s) for goal in service.goals}
     else:

@@ -1,4 +1,4 @@
-"""What the vLLM plug-in reads from the environment, since vLLM passes it no settings."""
+"""What the plug-ins read from the environment, since engines pass them no settings."""
 
 import math
 from collections.abc import Mapping
