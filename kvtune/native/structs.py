@@ -8,7 +8,7 @@ import inspect
 import mmap
 from collections import namedtuple
 from functools import cache, cached_property
-from typing import Any, ClassVar, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, TypeAlias, cast, dataclass_transform
 
 import numpy as np
 from numba import types
@@ -44,9 +44,8 @@ class Struct(tuple[Any, ...]):
     @cached_property
     def _words(self) -> NDArray[np.int64]:
         # Two threads may get here at once, and neither's array may be dropped while in use.
-        words: NDArray[np.int64]
-        words = vars(self).setdefault("_words", np.fromiter(words_of(self), np.int64))
-        return words
+        words = np.fromiter(words_of(self), np.int64)
+        return cast(NDArray[np.int64], vars(self).setdefault("_words", words))
 
     @cached_property
     def _address(self) -> int:
