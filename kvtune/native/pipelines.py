@@ -92,6 +92,12 @@ class _TidiedLibrary(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _HelperLibrary(_TidiedLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add("inlinehint")
+        super().add_ir_module(module)
+
     def finalize(self) -> None:
         self._finalized = True
 
@@ -112,6 +118,5 @@ class _KernelLibrary(_TidiedLibrary):
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = llvm.Linkage.internal  # inlined if it has a single caller
-                function.add_function_attribute("inlinehint")
         builder = self._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)
