@@ -1,7 +1,6 @@
 """The time that a replica takes to compute tokens, or to load them from a lower tier."""
 
 import math
-import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Self, cast, overload
@@ -25,7 +24,7 @@ from kvtune.models.links import (
 )
 from kvtune.models.replica import Replica
 from kvtune.models.step_time import GRAPH_TOKENS, StepRates, shipped_constants
-from kvtune.models.time_errors import own_fit_notice, time_error_notice
+from kvtune.models.time_errors import Provenance, calibration_notices, time_error_notice
 from kvtune.records.calibration import Calibration, Rate, Seconds, StepConstants
 from kvtune.records.choices import EngineName
 from kvtune.records.common import Notice, Settings
@@ -40,16 +39,6 @@ _STATED_KINDS = {
     "request_overhead_s": Seconds,
 }
 _ChunkTokens = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """Where calibrated rates were measured, and what their fit warned of."""
-
-    device: str
-    measured_on_gpu: bool
-    notices: tuple[Notice, ...] = ()
-    is_general: bool = False  # it has fitted constants, and no rates of one replica
 
 
 @dataclass(frozen=True)
@@ -291,26 +280,7 @@ class CostModel:
         """Say how good the times are, or why calibrated rates may not be this replica's."""
         if self.provenance is None:
             return (time_error_notice(self.replica, self.engine),)
-        device, gpu, notices = (
-            self.provenance.device,
-            self.replica.gpu.base_name,
-            self.provenance.notices,
-        )
-        if not self.provenance.measured_on_gpu:
-            message = (
-                f"The calibration (from {device}) wasn't timed on a GPU, so these times are not "
-                "a GPU's. Write one with validate --device cuda --clock time."
-            )
-            return (Notice("calibration_not_gpu", message), *notices)
-        if self.provenance.is_general:
-            return (own_fit_notice(self.replica, device), *notices)
-        if gpu not in re.split(r"[\W_]+", device.lower()):
-            message = (
-                f"The calibration was measured on {device}, which doesn't seem to be --gpu {gpu}. "
-                f"Times follow the calibration, and memory sizes follow {gpu}."
-            )
-            return (Notice("calibration_other_gpu", message), *notices)
-        return notices
+        return calibration_notices(self.replica, self.provenance)
 
 
 def _check_same_replica(calibration: Calibration, replica: Replica) -> None:

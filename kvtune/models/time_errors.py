@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from kvtune.models.model import Model
 from kvtune.models.replica import Replica
@@ -12,6 +13,16 @@ from kvtune.records.common import Notice
 _MEASURED_GPUS = ("h100", "h200", "b200")
 _MOST_MEASURED_TP = 8
 _DATA_PARALLEL_BIAS = " On other such runs, simulated times per token were 27% too short."
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where calibrated rates were measured, and what their fit warned of."""
+
+    device: str
+    measured_on_gpu: bool
+    notices: tuple[Notice, ...] = ()
+    is_general: bool = False  # it has fitted constants, and no rates of one replica
 
 
 def family_of(model: Model) -> str:
@@ -40,7 +51,26 @@ def time_error_notice(replica: Replica, engine: EngineName) -> Notice:
     return Notice("time_error", f"Times for {family} models are typically off by {typical}.")
 
 
-def own_fit_notice(replica: Replica, fitted_gpus: str) -> Notice:
+def calibration_notices(replica: Replica, provenance: Provenance) -> tuple[Notice, ...]:
+    device, gpu, notices = provenance.device, replica.gpu.base_name, provenance.notices
+    if not provenance.measured_on_gpu:
+        message = (
+            f"The calibration (from {device}) wasn't timed on a GPU, so these times are not "
+            "a GPU's. Write one with validate --device cuda --clock time."
+        )
+        return (Notice("calibration_not_gpu", message), *notices)
+    if provenance.is_general:
+        return (_own_fit_notice(replica, device), *notices)
+    if gpu not in re.split(r"[\W_]+", device.lower()):
+        message = (
+            f"The calibration was measured on {device}, which doesn't seem to be --gpu {gpu}. "
+            f"Times follow the calibration, and memory sizes follow {gpu}."
+        )
+        return (Notice("calibration_other_gpu", message), *notices)
+    return notices
+
+
+def _own_fit_notice(replica: Replica, fitted_gpus: str) -> Notice:
     if replica.gpu.base_name in re.split(r"[,:] ?", fitted_gpus.lower()):
         return Notice("time_error", "Times are as good as the calibration's fit.")
     return Notice(

@@ -11,8 +11,9 @@ from kvtune.traces.formats import FORMATS
 from kvtune.traces.formats.base.reader import Reader
 from kvtune.traces.formats.detection import check_format_allows_columns, format_of, is_bystander
 from kvtune.traces.formats.tables.opening import is_store
+from kvtune.traces.io.locations import Location, locate, printable
 from kvtune.traces.io.progress import OnProgress, Progress
-from kvtune.traces.io.sources import Location, locate, open_source, printable
+from kvtune.traces.io.sources import open_source
 from kvtune.traces.lengths_only import LENGTHS_ONLY
 from kvtune.traces.limits import MAX_REQUEST_BLOCKS
 from kvtune.traces.options import FLAGS, ReadOptions, no_effect_notice

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kvtune.traces.io.sources import Location
+from kvtune.traces.io.locations import Location
 
 OnProgress = Callable[[int, int | None], None]
 

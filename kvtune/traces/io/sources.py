@@ -1,21 +1,21 @@
-"""Find the files that a user named, and open each as a stream of plain bytes."""
+"""Open a file or a pipe as a stream of plain bytes, and tell what it starts with."""
 
 import io
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from stat import S_ISDIR, S_ISREG
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from kvtune.errors import InputError, MissingResourceError
 from kvtune.traces.io.fields import Fields
 from kvtune.traces.io.json_records import INDENTED_OBJECT, JsonRecords, Record
 from kvtune.traces.io.json_rows import json_rows
+from kvtune.traces.io.locations import Location, reading
 from kvtune.traces.io.rows import Rows
 from kvtune.traces.io.streams import Chunks, as_file, as_utf8, decompressed, peek
 
@@ -31,18 +31,6 @@ _OTHER_ARCHIVES = {
     "bzip2": re.compile(rb"BZh[1-9]1AY"),
     "tar": re.compile(rb".{257}ustar(?:\0|  \0)", re.DOTALL),
 }
-
-
-class Location(NamedTuple):
-    """Where some input is. Standard input has no path, and a pipe has no size."""
-
-    path: Path | None
-    size_bytes: int | None
-    in_folder: bool = False
-
-    @property
-    def name(self) -> str:
-        return "standard input" if self.path is None else printable(self.path)
 
 
 class Source:
@@ -67,7 +55,7 @@ class Source:
     def random_access(self) -> BinaryIO:
         """The content as a file that can seek. A pipe or an archive is copied to disk for it."""
         if self._reopen:
-            with _reading(self.name):
+            with reading(self.name):
                 return self._opened.enter_context(self._reopen())
         try:
             spool = self._opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -135,33 +123,6 @@ class Source:
         return JsonRecords(self.stream, self.head, self.name)
 
 
-def locate(sources: Sequence[str | Path]) -> tuple[list[Location], list[str]]:
-    """Return the inputs in reading order, and the names of folder entries that aren't inputs."""
-    locations: list[Location] = []
-    passed_over: list[str] = []
-    for source in sources:
-        if source == "":
-            raise InputError("the name of a trace is empty. Give a file, a folder or -.")
-        if str(source) == "-":
-            locations.append(Location(None, None))
-            continue
-        path = Path(source)
-        with _reading(printable(path)):
-            status = path.stat()
-            if not S_ISDIR(status.st_mode):
-                size_bytes = status.st_size if S_ISREG(status.st_mode) else None
-                locations.append(Location(path, size_bytes))
-                continue
-            entries = sorted(path.iterdir(), key=lambda entry: entry.name)
-        for entry in entries:
-            with _reading(printable(entry)):
-                if entry.name.startswith(".") or not S_ISREG((status := entry.stat()).st_mode):
-                    passed_over.append(printable(entry))
-                else:
-                    locations.append(Location(entry, status.st_size, in_folder=True))
-    return locations, passed_over
-
-
 @contextmanager
 def open_source(location: Location, on_bytes: Callable[[int], None]) -> Iterator[Source]:
     """Open an input. `on_bytes` hears of each read, in bytes before decompression."""
@@ -172,11 +133,6 @@ def open_source(location: Location, on_bytes: Callable[[int], None]) -> Iterator
         closing(Source(location.name, chunks, reopen)) as source,
     ):
         yield source
-
-
-def printable(path: str | Path) -> str:
-    """Escape what a terminal would act on, and bytes that JSON can't carry."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(path))
 
 
 class _CountedFile(io.FileIO):
@@ -196,25 +152,13 @@ def _raw_chunks(
     path = location.path
     if path is None and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("standard input: nothing is piped in. Pipe a trace in, or name a file.")
-    with _reading(location.name):
+    with reading(location.name):
         opened = nullcontext(sys.stdin.buffer) if path is None else path.open("rb")
     with opened as file:
         while True:
-            with _reading(location.name):
+            with reading(location.name):
                 chunk = file.read(_READ_BYTES)
             if not chunk:
                 return
             on_bytes(len(chunk))
             yield chunk
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise InputError(f"{name}: no such file or folder. Check the path.") from error
-    except OSError as error:
-        raise InputError(
-            f"{name}: can't be read: {error.strerror or error}. Check the path and its permissions."
-        ) from error

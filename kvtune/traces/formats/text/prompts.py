@@ -5,15 +5,13 @@ from jinja2 import TemplateError
 
 from kvtune.records.common import Settings
 from kvtune.traces.formats.text.calls import Chat, Tokens
-from kvtune.traces.formats.text.template import (
-    PLAIN_REPLY_OPENING,
-    ChatTemplate,
-    plain_history,
-    plain_rendering,
-)
+from kvtune.traces.formats.text.messages import text_with_calls
+from kvtune.traces.formats.text.template import ChatTemplate
 from kvtune.traces.formats.text.tokenizer_files import find_tokenizer, tokenizer_error
+from kvtune.traces.formats.text.values import as_json
 
 BYTES_PER_TOKEN = 4
+_PLAIN_REPLY_OPENING = "<|assistant|>\n"
 
 
 class Approximation:
@@ -28,8 +26,8 @@ class Approximation:
         else:
             if not prompt.repeated_messages:
                 self._history.clear()
-            self._history += plain_history(prompt, prompt.repeated_messages).encode()
-            parts = [self._history, PLAIN_REPLY_OPENING.encode()]
+            self._history += _plain_history(prompt, prompt.repeated_messages).encode()
+            parts = [self._history, _PLAIN_REPLY_OPENING.encode()]
         padding = bytes(-sum(map(len, parts)) % BYTES_PER_TOKEN)
         return np.frombuffer(b"".join([*parts, padding]), np.uint32)
 
@@ -77,7 +75,7 @@ class ModelTokenizer:
         name = "tool_use" if prompt.tools and "tool_use" in self._templates else "default"
         if name not in self._templates:
             self._lacked_template = True
-            return self._encoder.encode(plain_rendering(prompt), framed=True)
+            return self._encoder.encode(_plain_rendering(prompt), framed=True)
         return self._encoder.encode(self._templates[name].render(prompt, time_ns))
 
     def count(self, text: str) -> int:
@@ -99,3 +97,14 @@ class ModelTokenizer:
                 "the prompts as text, any tools first, so that they count towards the prefix."
             )
         return warnings
+
+
+def _plain_rendering(chat: Chat) -> str:
+    """Stand in for a template: the tools, then each message after its role."""
+    return _plain_history(chat) + _PLAIN_REPLY_OPENING
+
+
+def _plain_history(chat: Chat, from_message: int = 0) -> str:
+    opening = as_json(chat.tools) + "\n" if chat.tools and not from_message else ""
+    messages = chat.messages[from_message:]
+    return opening + "".join(f"<|{m['role']}|>\n{text_with_calls(m)}\n" for m in messages)

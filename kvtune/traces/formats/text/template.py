@@ -16,8 +16,6 @@ from kvtune.traces.formats.text.values import as_json
 from kvtune.traces.io.dates import EPOCH
 from kvtune.traces.io.fields import BadRecordError, show
 
-PLAIN_REPLY_OPENING = "<|assistant|>\n"
-
 # `generation` only marks the assistant's text for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
@@ -128,17 +126,6 @@ class ChatTemplate:
                 f"the chat template fails on these messages ({show(str(error))})",
                 "Give the --tokenizer of the model that served them",
             ) from None
-
-
-def plain_rendering(chat: Chat) -> str:
-    """Stand in for a template: the tools, then each message after its role."""
-    return plain_history(chat) + PLAIN_REPLY_OPENING
-
-
-def plain_history(chat: Chat, from_message: int = 0) -> str:
-    opening = as_json(chat.tools) + "\n" if chat.tools and not from_message else ""
-    messages = chat.messages[from_message:]
-    return opening + "".join(f"<|{m['role']}|>\n{text_with_calls(m)}\n" for m in messages)
 
 
 def _probes() -> dict[str, Chat]:

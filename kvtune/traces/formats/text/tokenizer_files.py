@@ -9,7 +9,7 @@ from typing import Any
 
 from kvtune.errors import InputError
 from kvtune.hub import HUB_ID, download, download_if_present
-from kvtune.traces.io.sources import printable
+from kvtune.traces.io.locations import printable
 
 TOKENIZER_FILE = "tokenizer.json"
 
