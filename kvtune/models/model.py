@@ -67,12 +67,21 @@ class Model:
         return sum(mlp.layers for mlp in self.mlps)
 
     @property
+    def expert_choices(self) -> int:
+        """The routed experts that a token passes through, in all layers together."""
+        return self.experts.layers * self.experts.per_token if self.experts else 0
+
+    @property
     def is_hybrid(self) -> bool:
         return any(group.kind != "full" for group in self.kv_groups)
 
     @property
+    def is_compressed(self) -> bool:
+        return any(group.compress_ratio for group in self.kv_groups)
+
+    @property
     def is_sparse(self) -> bool:
-        return any(group.selected_entries or group.compress_ratio for group in self.kv_groups)
+        return self.is_compressed or any(group.selected_entries for group in self.kv_groups)
 
     @property
     def attention_groups(self) -> list[KvGroup]:
@@ -194,7 +203,7 @@ class Model:
         kv_dtype = kv_dtype or self.kv_dtype
         if kv_dtype not in KV_DTYPES:
             raise unknown_name("KV dtype", kv_dtype, KV_DTYPES)
-        if kv_dtype != "fp8" and any(group.compress_ratio for group in self.kv_groups):
+        if kv_dtype != "fp8" and self.is_compressed:
             raise InputError(f"{self.name} keeps its KV cache only in fp8. Use --kv-dtype fp8.")
         if tp not in (choices := self.tp_choices()):
             raise InputError(

@@ -12,12 +12,12 @@ from typing import Any, Self
 import msgspec
 
 from kvtune.models.gpus import Gpu
+from kvtune.models.layers import ACTIVATION_BYTES
 from kvtune.models.replica import Replica
 from kvtune.models.weights import Weights
 from kvtune.records.calibration import StepConstants
 
 GRAPH_TOKENS = 512  # engines capture CUDA graphs for steps up to this size
-_ACTIVATION_BYTES = 2
 
 
 @cache
@@ -47,7 +47,6 @@ class StepRates:
             replica.tp * gpu.flops_per_s,
             replica.tp * gpu.memory_bytes_per_s,
         )
-        choices = model.experts.layers * model.experts.per_token if model.experts else 0
         layer_s = constants.layer_s + constants.sparse_layer_s * model.is_sparse
         token_s = _traffic_s(replica, constants) + sum(
             2
@@ -61,7 +60,8 @@ class StepRates:
             constants.attention_fp8_speedup if is_fp8 else 1
         )
         return cls(
-            step_overhead_s=model.layers * layer_s + choices * constants.expert_choice_s,
+            step_overhead_s=model.layers * layer_s
+            + model.expert_choices * constants.expert_choice_s,
             memory_bytes_per_s=peak_bytes_per_s * constants.weight_read_share,
             weight_flops_per_s=2 * model.active_weights / token_s,
             attention_flops_per_s=peak_flops_per_s * attention_share,
@@ -93,8 +93,8 @@ def _multiplied_in(gpu: Gpu, weight_dtype: str) -> str:
 def _traffic_s(replica: Replica, constants: StepConstants) -> float:
     """A token's activations cross HBM between kernels, and the links in two all-reduces a layer."""
     model, gpu, tp, ranks = replica.model, replica.gpu, replica.tp, replica.attention_dp
-    choices = model.experts.layers * model.experts.per_token if model.experts else 0
-    vector_bytes = model.hidden_size * _ACTIVATION_BYTES
+    choices = model.expert_choices
+    vector_bytes = model.hidden_size * ACTIVATION_BYTES
     passes = constants.activation_passes * model.layers / tp + constants.dispatch_passes * choices
     all_reduce_vectors = 2 * model.layers * 2 * (tp - 1) / tp
     all_to_all_vectors = 2 * choices * (ranks - 1) / ranks / tp

@@ -89,7 +89,7 @@ def _unmeasured(replica: Replica, engine: EngineName) -> Iterator[str]:
         "decode context parallelism": replica.dcp > 1,
         "a TTFT of a dense model in SGLang": engine is EngineName.SGLANG and not model.experts,
         "chunked attention": model.layers_of("chunked"),
-        "compressed attention": any(group.compress_ratio for group in model.kv_groups),
+        "compressed attention": model.is_compressed,
         "Mamba2 layers": model.recurrent and model.recurrent.rule == "mamba2",
     }
     return (feature for feature, applies in features.items() if applies)

@@ -1,9 +1,9 @@
-"""Numbers that follow the order of arrival, so that they don't depend on a file's order or ids."""
+"""Group and number requests by order of arrival, whatever a file's order or ids."""
 
 import numpy as np
 
 from kvtune.traces.trace import UNKNOWN
-from kvtune.traces.tree import Int32s
+from kvtune.traces.tree import Int32s, Int64s
 
 
 def renumbered(codes: Int32s) -> tuple[Int32s, list[int]]:
@@ -22,3 +22,14 @@ def turns_of(conversation: Int32s) -> Int32s:
     turn[order] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
     turn[conversation == UNKNOWN] = UNKNOWN
     return turn
+
+
+def connected_components(nodes: int, left: Int64s, right: Int64s) -> Int64s:
+    """Return the lowest node that each is joined to, by hooking roots and pointer jumping."""
+    roots = np.arange(nodes)
+    while (roots[left] != roots[right]).any():
+        ends = roots[left], roots[right]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+    return roots

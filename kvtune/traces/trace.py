@@ -15,6 +15,8 @@ from kvtune.traces.tree import Floats, Int32s, Int64s, Tree
 
 UNKNOWN = -1
 RECORDED_SERVERS = "recorded_servers"  # in a recording's settings: the servers' own
+SHAPING_STEPS = "shaping"  # in any trace's settings: a list of what was done to it
+GENERATED_TOKENS = "generated_tokens"  # the step that says how they count
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _prompts(fields: Fields, body: Fields) -> list[Prompt]:
     is_anthropic = "anthropic_messages" in (fields.label("call_type") or "")
     if is_anthropic and isinstance(first, dict) and first.get("role") == "system":
         # LiteLLM logs the request's `system` as its first message.
-        beside = {name: body.get(name) for name in body.names()} | {"system": first.get("content")}
+        beside = body.as_dict() | {"system": first.get("content")}
         return [chat_of(messages[1:], Fields(beside, "the request"))]
     return [chat_of(messages, body)]
 

@@ -7,6 +7,7 @@ from kvtune.traces.formats.base.salts import salt_of
 from kvtune.traces.formats.text.bodies import chat_of, stop_reason
 from kvtune.traces.formats.text.calls import Call, Chat, Outcome
 from kvtune.traces.formats.text.messages import Transcript, generated_text
+from kvtune.traces.formats.text.parts import is_list_of_parts
 from kvtune.traces.formats.text.reader import TextReader
 from kvtune.traces.formats.text.spans import CONTAINERS, attributes_of, indexed, spans_of
 from kvtune.traces.formats.text.values import (
@@ -155,33 +156,25 @@ def _marks(
 def _messages(attributes: Fields, key: str, older_key: str) -> Any:
     if found := first_key(attributes, key, older_key):
         return unpacked(attributes, found)
-    messages = indexed(_values(attributes), older_key)
+    messages = indexed(attributes.as_dict(), older_key)
     for message in messages:
         message.setdefault("role", "user" if older_key == "gen_ai.prompt" else "assistant")
         message["tool_calls"] = indexed(message, "tool_calls")
-        if _is_list_of_parts(parts := parsed_if_json(message.get("content"))):
+        if is_list_of_parts(parts := parsed_if_json(message.get("content"))):
             message["content"] = parts
     return messages
-
-
-def _is_list_of_parts(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(p, dict) and "type" in p for p in value)
-
-
-def _values(attributes: Fields) -> dict[str, Any]:
-    return {name: attributes.get(name) for name in attributes.names()}
 
 
 def _chat(messages: Any, attributes: Fields) -> Chat:
     tools = unpacked(attributes, "gen_ai.tool.definitions") or [
         {key: parsed_if_json(value) for key, value in function.items()}
-        for function in indexed(_values(attributes), "llm.request.functions")
+        for function in indexed(attributes.as_dict(), "llm.request.functions")
     ]
     system = unpacked(attributes, "gen_ai.system_instructions")
     if isinstance(system, list) and all(isinstance(m, dict) and "parts" in m for m in system):
         # LiteLLM writes them as messages.
         system = [part for m in system for part in Fields(m, "an instruction").array("parts")]
-    beside = _values(_request_of(attributes)) | {"system": system or None, "tools": tools}
+    beside = _request_of(attributes).as_dict() | {"system": system or None, "tools": tools}
     return chat_of(messages, Fields(beside, "the span"))
 
 

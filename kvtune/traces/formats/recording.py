@@ -19,7 +19,7 @@ from kvtune.traces.io.times import NS_PER_S, NS_PER_UNIT, elapsed_ns
 from kvtune.traces.limits import MAX_TIME_NS
 from kvtune.traces.options import ReadOptions
 from kvtune.traces.prefixes import NO_REQUEST, Prefixes, prefixes_in, tree_of, with_new_output
-from kvtune.traces.trace import RECORDED_SERVERS, Trace
+from kvtune.traces.trace import GENERATED_TOKENS, RECORDED_SERVERS, SHAPING_STEPS, Trace
 
 _MARK = "kvtune_recording"
 _VERSION = 1
@@ -89,7 +89,7 @@ class RecordingReader(Reader):
         self.settings |= {
             "recorded_replicas": len(self._file_numbers),
             RECORDED_SERVERS: self._servers,
-            "shaping": [{"generated_tokens": "reused"}],
+            SHAPING_STEPS: [{GENERATED_TOKENS: "reused"}],
         }
         if self._dropped:
             self.warn(

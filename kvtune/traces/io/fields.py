@@ -55,6 +55,9 @@ class Fields:
     def names(self) -> list[str]:
         return list(self._values)
 
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self._values)
+
     def get(self, key: str) -> Any:
         return self._values.get(key)
 

@@ -12,7 +12,7 @@ from kvtune.traces.lengths_only import LENGTHS_ONLY
 from kvtune.traces.shaping.block_size import in_blocks_of
 from kvtune.traces.shaping.selection import Mask, in_order
 from kvtune.traces.shaping.steps import ID_TOKENS, id_tokens, step_values
-from kvtune.traces.trace import UNKNOWN, Labels, Origin, Trace
+from kvtune.traces.trace import GENERATED_TOKENS, SHAPING_STEPS, UNKNOWN, Labels, Origin, Trace
 from kvtune.traces.tree import NO_RUN, Int32s, Int64s, Tree
 from kvtune.units import format_duration
 
@@ -109,7 +109,7 @@ def _with_ids(traces: Sequence[Trace]) -> list[Trace]:
 
 def _origin(parts: Sequence[Trace]) -> Origin:
     origins, with_ids = [part.origin for part in parts], _with_ids(parts)
-    generated = step_values((with_ids or parts)[0], "generated_tokens")
+    generated = step_values((with_ids or parts)[0], GENERATED_TOKENS)
     lengths = ", ".join(format_duration(part.arrival_s[-1]) for part in parts)
     message = (
         f"{len(parts)} traces are mixed into one load. They start together, share no prefix, and "
@@ -125,7 +125,7 @@ def _origin(parts: Sequence[Trace]) -> Origin:
     }
     warnings = [w for origin in origins for w in origin.warnings if w.code != LENGTHS_ONLY.code]
     return Origin(
-        settings | ({"shaping": [{"generated_tokens": generated[0]}]} if generated else {}),
+        settings | ({SHAPING_STEPS: [{GENERATED_TOKENS: generated[0]}]} if generated else {}),
         (Notice("traces_mixed", message), *{w.message: w for w in warnings}.values()),
         synthetic=any(origin.synthetic for origin in origins),
         has_ids=bool(with_ids),

@@ -18,10 +18,8 @@ from kvtune.traces.prefixes import (
     tree_of,
 )
 from kvtune.traces.shaping.steps import id_tokens, step_values, with_step, with_warning
-from kvtune.traces.trace import UNKNOWN, Trace, kept_tokens
+from kvtune.traces.trace import GENERATED_TOKENS, SHAPING_STEPS, UNKNOWN, Trace, kept_tokens
 from kvtune.traces.tree import NO_RUN, Chains, Int64s, build_tree, first_visitors
-
-_STEP = "generated_tokens"
 
 
 def with_logged_output(trace: Trace) -> Trace:
@@ -36,14 +34,16 @@ def with_logged_output(trace: Trace) -> Trace:
         "Generated tokens take room in every tier, and their logged ids show which come back. "
         "vLLM's and LMCache's offload tiers by default store only prompts."
     )
-    return with_warning(with_step(extended, {_STEP: "reused"}), "generated_counted", message)
+    return with_warning(
+        with_step(extended, {GENERATED_TOKENS: "reused"}), "generated_counted", message
+    )
 
 
 def with_output(trace: Trace, reused: bool) -> Trace:
     """Extend each request by the blocks of its output. Unless `reused`, none is ever hit."""
     treatment = "reused" if reused and trace.origin.has_ids else "never_reused"
     if trace.keeps_output:
-        if step_values(trace, _STEP) != [treatment]:
+        if step_values(trace, GENERATED_TOKENS) != [treatment]:
             raise InputError(
                 "this trace already counts generated tokens in another way, which can't be "
                 "undone. Read the raw trace without --count-generated."
@@ -69,7 +69,9 @@ def with_output(trace: Trace, reused: bool) -> Trace:
         )
     tree, last_run = tree_of(prefixes, tokens // trace.block_tokens)
     extended = replace(trace, tree=tree, last_run=last_run, keeps_output=True)
-    return with_warning(with_step(extended, {_STEP: treatment}), "generated_counted", message)
+    return with_warning(
+        with_step(extended, {GENERATED_TOKENS: treatment}), "generated_counted", message
+    )
 
 
 def prompts_only(trace: Trace) -> Trace:
@@ -84,8 +86,8 @@ def prompts_only(trace: Trace) -> Trace:
     chains = Chains(chain[tree.parent[is_used]], tree.depth[is_used].astype(np.int64))
     tree, last_run = build_tree(chains, chain[run], blocks)
     settings = trace.origin.settings
-    steps = [step for step in settings.get("shaping", ()) if _STEP not in step]
-    origin = replace(trace.origin, settings=settings | {"shaping": steps})
+    steps = [step for step in settings.get(SHAPING_STEPS, ()) if GENERATED_TOKENS not in step]
+    origin = replace(trace.origin, settings=settings | {SHAPING_STEPS: steps})
     return replace(trace, tree=tree, last_run=last_run, keeps_output=False, origin=origin)
 
 

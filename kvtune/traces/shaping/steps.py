@@ -4,11 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from kvtune.records.common import Notice, Settings
-from kvtune.traces.trace import Trace
+from kvtune.traces.trace import SHAPING_STEPS, Trace
 
 ID_TOKENS = "id_tokens"
-
-_STEPS = "shaping"
 
 
 def with_settings(trace: Trace, settings: Settings) -> Trace:
@@ -17,11 +15,13 @@ def with_settings(trace: Trace, settings: Settings) -> Trace:
 
 def with_step(trace: Trace, step: Settings) -> Trace:
     """A step applies to the result of those before it, which a store may have brought along."""
-    return with_settings(trace, {_STEPS: [*trace.origin.settings.get(_STEPS, ()), step]})
+    return with_settings(
+        trace, {SHAPING_STEPS: [*trace.origin.settings.get(SHAPING_STEPS, ()), step]}
+    )
 
 
 def step_values(trace: Trace, key: str) -> list[Any]:
-    return [step[key] for step in trace.origin.settings.get(_STEPS, ()) if key in step]
+    return [step[key] for step in trace.origin.settings.get(SHAPING_STEPS, ()) if key in step]
 
 
 def with_warning(trace: Trace, code: str, message: str | None) -> Trace:

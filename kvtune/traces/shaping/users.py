@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from kvtune.errors import InputError
 from kvtune.traces.io.times import NS_PER_S
 from kvtune.traces.limits import MAX_SHAPED_REQUESTS
+from kvtune.traces.numbering import connected_components
 from kvtune.traces.shaping.mixing import interleaved, joined_trees, moved_runs
 from kvtune.traces.shaping.rate import arrival_ns
 from kvtune.traces.shaping.steps import step_values, with_step, with_warning
@@ -84,22 +85,13 @@ def _shared_runs(trace: Trace, conversation: Int64s) -> NDArray[np.bool_]:
 
 def _users(trace: Trace, conversation: Int64s, is_own: NDArray[np.bool_]) -> Int64s:
     """Number the users from 0. Conversations that have a prefix to themselves are one user's."""
-    tree, leader = trace.tree, list(range(int(conversation.max()) + 1))
-
-    def leader_of(member: int) -> int:
-        while leader[member] != member:
-            leader[member] = leader[leader[member]]
-            member = leader[member]
-        return member
-
+    tree = trace.tree
     owner = conversation[first_visitors(tree.parent, trace.last_run)]
     is_own = np.append(is_own, False)  # the spare entry is NO_RUN's
-    for members, runs in ((owner, tree.parent), (conversation, trace.last_run)):
-        pairs = zip(members[is_own[runs]].tolist(), owner[runs[is_own[runs]]].tolist(), strict=True)
-        for one, other in set(pairs):
-            first, second = sorted((leader_of(one), leader_of(other)))
-            leader[second] = first
-    leaders = np.array([leader_of(member) for member in range(len(leader))])
+    # A conversation joins the owner of each unshared run that it forks from or ends in.
+    members, runs = np.append(owner, conversation), np.append(tree.parent, trace.last_run)
+    joins = is_own[runs]
+    leaders = connected_components(int(conversation.max()) + 1, members[joins], owner[runs[joins]])
     return np.unique(leaders[conversation], return_inverse=True)[1]
 
 

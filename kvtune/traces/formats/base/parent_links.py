@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from kvtune.traces.columns import ABSENT, Flags, KeyNumbers, Keys, extend
-from kvtune.traces.numbering import renumbered, turns_of
+from kvtune.traces.numbering import connected_components, renumbered, turns_of
 from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.traces.tree import Int64s
 
@@ -28,18 +28,7 @@ class ParentLinks:
         if (keys == ABSENT).all():
             return trace
         is_link = (keys != ABSENT) & (parents != ABSENT)
-        roots = _components(len(self._numbers), keys[is_link], parents[is_link])
+        roots = connected_components(len(self._numbers), keys[is_link], parents[is_link])
         in_order = keys[np.argsort(self._arrival_ns, kind="stable")]
         conversation, _ = renumbered(np.append(roots, UNKNOWN).astype(np.int32)[in_order])
         return replace(trace, conversation=conversation, turn=turns_of(conversation))
-
-
-def _components(nodes: int, left: Int64s, right: Int64s) -> Int64s:
-    """Return the lowest node that each is joined to, by hooking roots and pointer jumping."""
-    roots = np.arange(nodes)
-    while (roots[left] != roots[right]).any():
-        ends = roots[left], roots[right]
-        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
-        while (roots != roots[roots]).any():
-            roots = roots[roots]
-    return roots

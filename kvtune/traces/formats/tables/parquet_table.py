@@ -84,7 +84,11 @@ class ParquetTable(Table):
         kind = column.type
         if pa.types.is_dictionary(kind):
             return self._values(column.dictionary_decode(), name)
-        if pa.types.is_list(kind) or pa.types.is_large_list(kind) or _is_fixed_list(kind):
+        if (
+            pa.types.is_list(kind)
+            or pa.types.is_large_list(kind)
+            or pa.types.is_fixed_size_list(kind)
+        ):
             items = self._values(column.flatten(), name)
             ends = pc.cumulative_sum(pc.list_value_length(column).fill_null(0)).to_pylist()
             return [items[start:end] for start, end in pairwise([0, *ends])]
@@ -123,10 +127,6 @@ def _leaves(fields: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
 
 def _is_time(kind: Any) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_duration(kind))
-
-
-def _is_fixed_list(kind: Any) -> bool:
-    return bool(pa.types.is_fixed_size_list(kind))
 
 
 def _as_in_json(value: object) -> object:

@@ -7,7 +7,9 @@ from kvtune.traces.formats.text.damage import CUT_BY_LITELLM
 from kvtune.traces.formats.text.parts import (
     Part,
     is_billing_header,
+    is_list_of_parts,
     is_media,
+    is_part,
     media_part,
     message_of,
     text_part,
@@ -129,7 +131,7 @@ class Transcript:
 
     def _add_result(self, fields: Fields, kind: str) -> None:
         result = fields.get(first_key(fields, "content", "response", "result") or "output")
-        has_parts = isinstance(result, list) and all(map(_is_part, result))
+        has_parts = is_list_of_parts(result)
         parts, images = self._parts(result, {}) if has_parts else [text_part(_text(result))], []
         if kind == "tool_result":  # Anthropic's: its images follow as a user's message
             images = list(filter(is_media, parts))
@@ -185,10 +187,6 @@ def _listed(content: Any) -> list[Any]:
     return content if isinstance(content, list) else [content]
 
 
-def _is_part(value: Any) -> bool:
-    return isinstance(value, dict) and "type" in value
-
-
 def _kind(fields: Fields) -> str:
     return (fields.label("type") or "").lower()
 
@@ -201,6 +199,6 @@ def _text(value: Any) -> str:
 
 def _thought(fields: Fields) -> str:
     thought = fields.get("thinking") or fields.get("content") or fields.get("summary")
-    if isinstance(thought, list) and thought and _is_part(thought[0]):
+    if isinstance(thought, list) and thought and is_part(thought[0]):
         thought = thought[0].get("text")
     return _text(thought or fields.get("text"))

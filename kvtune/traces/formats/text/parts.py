@@ -22,6 +22,14 @@ def media_part(part: dict[str, Any]) -> Part:
     return text_part(f"[{digest}]") | {_STAND_IN: True}
 
 
+def is_part(value: Any) -> bool:
+    return isinstance(value, dict) and "type" in value
+
+
+def is_list_of_parts(value: Any) -> bool:
+    return isinstance(value, list) and all(map(is_part, value))
+
+
 def is_media(part: Part) -> bool:
     return _STAND_IN in part
 
