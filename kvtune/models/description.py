@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from kvtune.errors import InputError, unknown_name
-from kvtune.models.checkpoint.families import STATE_THE_SIZES
+from kvtune.models.checkpoint.families import DESCRIPTION_REMEDY
 from kvtune.models.kv_bytes import KV_DTYPES
 from kvtune.models.layers import Experts, Mlp
 from kvtune.models.model import Model
@@ -31,7 +31,7 @@ def parse_description(text: str, name: str, source: str) -> Model:
     try:
         return replace(described_model(tomllib.loads(text), name), description=text)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise InputError(f"{source}: {error}. {STATE_THE_SIZES}") from None
+        raise InputError(f"{source}: {error}. {DESCRIPTION_REMEDY}") from None
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 

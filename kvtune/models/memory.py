@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kvtune.units import GIB
 
 # A GPU's working memory. docs/models.md compares these with start-up logs.
-ACTIVATION_BYTES = 3 * GIB
+PEAK_ACTIVATION_BYTES = 3 * GIB
 COMMUNICATION_BYTES = 3 * GIB // 2
 ENCODER_BYTES = 18 * GIB // 5
 # The driver's context and CUDA graphs, which a memory share near 1 has to leave room for.

@@ -246,7 +246,7 @@ class Replica:
     @property
     def _usable_bytes_per_gpu(self) -> int:
         """For weights and cache."""
-        total_bytes, workspace_bytes = self.gpu.memory_bytes, memory.ACTIVATION_BYTES
+        total_bytes, workspace_bytes = self.gpu.memory_bytes, memory.PEAK_ACTIVATION_BYTES
         workspace_bytes += memory.COMMUNICATION_BYTES * (self.server_gpus > 1)
         workspace_bytes += memory.ENCODER_BYTES * self.model.multimodal
         inside_bytes = (

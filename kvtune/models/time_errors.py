@@ -41,12 +41,11 @@ def time_error_notice(replica: Replica, engine: EngineName) -> Notice:
     family, errors = family_of(replica.model), typical_errors(replica)
     typical = f"{errors['tpot']:.0%} per token and {errors['ttft']:.0%} in TTFT"
     if unmeasured := list(_unmeasured(replica, engine)):
+        bias = _DATA_PARALLEL_BIAS if replica.attention_dp > 1 else ""
         return Notice(
             "times_unmeasured",
             f"No run in the fit had {' or '.join(unmeasured)}, so times may be off by more than "
-            f"the {typical} that is typical of {family} models."
-            + _DATA_PARALLEL_BIAS
-            * (replica.attention_dp > 1),
+            f"the {typical} that is typical of {family} models.{bias}",
         )
     return Notice("time_error", f"Times for {family} models are typically off by {typical}.")
 

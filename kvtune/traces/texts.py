@@ -55,15 +55,15 @@ class Texts:
     def _piece(self, passage: Passage, space: Hashable) -> int:
         key = hash((space, passage))
         if key not in self._piece_of:
-            bare = passage.reasoning and self._piece(passage._replace(reasoning=""), space)
+            bare = self._piece(passage._replace(reasoning=""), space) if passage.reasoning else None
             content = (passage.reasoning + passage.text).encode(errors="replace")
             parts = [content] if passage.tokens else _cut(content)
             known = self._fragment_of.setdefault(space, {})
             fragments = [self._fragment(part, known, passage.tokens) for part in parts]
             number = self._piece_of[key] = len(self.pieces)
-            own = number if bare == "" else int(bare)
+            without_reasoning = number if bare is None else bare
             self.pieces.append(
-                Piece(passage.role, passage.name, np.array(fragments, np.int32), own)
+                Piece(passage.role, passage.name, np.array(fragments, np.int32), without_reasoning)
             )
         return self._piece_of[key]
 

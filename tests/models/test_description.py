@@ -4,7 +4,7 @@ import pytest
 
 from kvtune.errors import InputError
 from kvtune.models.catalog import load_model
-from kvtune.models.checkpoint.families import STATE_THE_SIZES
+from kvtune.models.checkpoint.families import DESCRIPTION_REMEDY
 
 LLAMA = """
 layers = 32
@@ -25,7 +25,7 @@ def stated(tmp_path):
 
 
 def test_the_keys_that_a_refusal_shows_are_enough(stated):
-    model = stated("\n".join(re.findall(r"\w+ = (?:\{.*?\}|\w+)", STATE_THE_SIZES)))
+    model = stated("\n".join(re.findall(r"\w+ = (?:\{.*?\}|\w+)", DESCRIPTION_REMEDY)))
     assert (model.name, model.kv_bytes_per_token()) == ("mine", 131_072)
     assert model.weight_bytes == pytest.approx(16e9, rel=1e-4)
 

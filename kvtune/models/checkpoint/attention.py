@@ -53,7 +53,16 @@ def read_recurrence(config: ConfigKeys) -> Recurrence | None:
         heads, size = kimi.count("num_heads"), kimi.count("head_dim")
         kernel = kimi.count("short_conv_kernel_size", default=4)
         gate_rank = 0 if kimi.flag("use_full_rank_gate") else size
-        return Recurrence(heads, heads, size, size, "kimi_delta", kernel, True, gate_rank)
+        return Recurrence(
+            key_heads=heads,
+            value_heads=heads,
+            key_size=size,
+            value_size=size,
+            rule="kimi_delta",
+            conv_kernel=kernel,
+            float32_state=True,
+            gate_rank=gate_rank,
+        )
     return None
 
 
@@ -182,7 +191,9 @@ def _attention(config: ConfigKeys) -> Attention:
 def _selection(config: ConfigKeys, layer: int) -> tuple[int, Indexer | None]:
     """Return how many tokens a sparse layer attends to, and its indexer."""
     if config.has("index_topk"):
-        return config.count("index_topk"), _indexer(config) if _indexes(config, layer) else None
+        return config.count("index_topk"), _indexer(config) if _has_own_indexer(
+            config, layer
+        ) else None
     nested = config.section("sparse_attention_config")
     if nested.values and nested.by_layer("sparse_attention_freq", int, layer + 1)[layer]:
         blocks, block_tokens = nested.count("sparse_topk_blocks"), nested.count("sparse_block_size")
@@ -200,7 +211,7 @@ def _indexer(config: ConfigKeys) -> Indexer:
     return Indexer(heads, size, config.count("q_lora_rank"))
 
 
-def _indexes(config: ConfigKeys, layer: int) -> bool:
+def _has_own_indexer(config: ConfigKeys, layer: int) -> bool:
     if config.has("indexer_types"):
         return config.by_layer("indexer_types", str, layer + 1)[layer] != "shared"
     if pattern := config.text("index_topk_pattern"):

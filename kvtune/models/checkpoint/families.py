@@ -7,7 +7,7 @@ from typing import Any
 from kvtune.errors import InputError
 from kvtune.models.checkpoint.config_keys import ConfigKeys
 
-STATE_THE_SIZES = (
+DESCRIPTION_REMEDY = (
     "State its sizes in a file and give that, like --model mine.toml. It needs these keys: "
     "layers = 32, hidden_size = 4096, vocab_size = 128256, parameters = 8e9 and "
     "attention = { query_heads = 32, kv_heads = 8, head_size = 128 }, one a line. "
@@ -198,5 +198,5 @@ def check_sizeable(outer: ConfigKeys, text: ConfigKeys, model_type: str) -> None
 def refusal(config: ConfigKeys, model_type: str, reason: str) -> InputError:
     return InputError(
         f"{config.source}: can't size the architecture {model_type or 'of this config'}: "
-        f"{reason}. {STATE_THE_SIZES}"
+        f"{reason}. {DESCRIPTION_REMEDY}"
     )

@@ -16,7 +16,7 @@ from kvtune.traces.formats.base.salts import salt_column
 from kvtune.traces.formats.base.session_rows import SessionPrompts
 from kvtune.traces.formats.tables.columns import (
     REQUIRED,
-    Column,
+    ColumnChoice,
     find_columns,
     parse_columns,
     split_unit,
@@ -146,7 +146,7 @@ class TableReader(BatchReader):
         else:
             del self.settings["id_scope"]
 
-    def _settle_columns(self, table: Table, columns: dict[str, Column], file: str) -> None:
+    def _settle_columns(self, table: Table, columns: dict[str, ColumnChoice], file: str) -> None:
         names = set(map(plain, table.columns))
         chosen = {plain(column.name) for column in columns.values()}
         self._is_mooncake = chosen >= _MOONCAKE_COLUMNS and not names & _OTHER_DIALECTS
@@ -170,7 +170,7 @@ class TableReader(BatchReader):
                 "Export them alike, or read each as a trace of its own."
             )
 
-    def _doubt_input_column(self, names: set[str], column: Column) -> None:
+    def _doubt_input_column(self, names: set[str], column: ColumnChoice) -> None:
         stem, found, rest = plain(column.name).rpartition("inputtokens")
         if found and not rest and f"{stem}cachereadinputtokens" in names:
             self.warn(
@@ -180,12 +180,12 @@ class TableReader(BatchReader):
                 "short. Name a column with the sum in --column input_tokens=NAME.",
             )
 
-    def _time_units_of(self, table: Table, column: Column) -> tuple[str | None, str | None]:
+    def _time_units_of(self, table: Table, column: ColumnChoice) -> tuple[str | None, str | None]:
         stated = table.unit_of(column.name) or column.hinted_unit or self.options.time_unit
         default = self.default_time_unit if self._is_mooncake else self.format_units.get("time")
         return stated or split_unit(column.name)[1], default
 
-    def _settle_duration(self, table: Table, columns: dict[str, Column], file: str) -> None:
+    def _settle_duration(self, table: Table, columns: dict[str, ColumnChoice], file: str) -> None:
         """Find the duration's unit. Without one, only a column that was asked for is an error."""
         if (column := columns.get("duration")) is None:
             return

@@ -4,7 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
-DATE_ORDERS = _DAY_FIRST, _MONTH_FIRST = ("day-first", "month-first")
+_DAY_FIRST = "day-first"
+DATE_ORDERS = (_DAY_FIRST, "month-first")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_RULE = "a date with a day, a four-digit year and any zone as an offset, as in ISO 8601"
 

@@ -49,7 +49,7 @@ _LONGEST_NAME = 200
 _COLUMNS_SHOWN = 40
 
 
-class Column(NamedTuple):
+class ColumnChoice(NamedTuple):
     """A column's name, and what the user wrote after it to say how it reads."""
 
     name: str
@@ -78,7 +78,7 @@ def split_unit(name: str) -> tuple[str, str | None]:
     return (words[1], unit) if words and unit else (name, None)
 
 
-def parse_columns(given: Mapping[str, str]) -> dict[str, Column]:
+def parse_columns(given: Mapping[str, str]) -> dict[str, ColumnChoice]:
     """Read each NAME or NAME:HINT of --column."""
     columns = {}
     for field, text in given.items():
@@ -90,11 +90,13 @@ def parse_columns(given: Mapping[str, str]) -> dict[str, Column]:
         for rivals in (NS_PER_UNIT, DECIMAL_MARKS, DATE_ORDERS):
             if len({*hints} & {*rivals}) > 1:
                 raise InputError(f"--column {field}={text}: give one of {', '.join(rivals)}.")
-        columns[field] = Column(":".join(parts), tuple(hints))
+        columns[field] = ColumnChoice(":".join(parts), tuple(hints))
     return columns
 
 
-def find_columns(table: Table, given: Mapping[str, Column], file: str) -> dict[str, Column]:
+def find_columns(
+    table: Table, given: Mapping[str, ColumnChoice], file: str
+) -> dict[str, ColumnChoice]:
     """Return the column of each field that the table has."""
     found = {
         field: column._replace(name=_given_name(table, field, column.name, file))
@@ -112,7 +114,7 @@ def find_columns(table: Table, given: Mapping[str, Column], file: str) -> dict[s
                 f"Choose with --column {field}=NAME, or rename the others."
             )
         if not names[1:]:
-            found[field] = Column(names[0])
+            found[field] = ColumnChoice(names[0])
     if missing := [field for field in REQUIRED if field not in found]:
         options = " ".join(f"--column {field}=NAME" for field in missing)
         raise InputError(

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from types import NoneType
 
 from kvtune.traces.formats.base.salts import SPELLINGS
-from kvtune.traces.formats.tables.columns import Column
+from kvtune.traces.formats.tables.columns import ColumnChoice
 from kvtune.traces.formats.tables.notation import Notation
 from kvtune.traces.formats.tables.table import Table
 from kvtune.traces.io.rows import NoSoundRowError, Rows
@@ -31,7 +31,7 @@ _WHOLE_LINES = re.compile(r"(?:[0-9]{1,30}+\n)++")
 _DECIMAL_LINES = re.compile(r"(?:[0-9]{1,30}+(?:\.[0-9]{1,30}+)?\n)++")
 
 
-def table_rows(table: Table, columns: Mapping[str, Column]) -> Iterator[Rows]:
+def table_rows(table: Table, columns: Mapping[str, ColumnChoice]) -> Iterator[Rows]:
     hints = (hint for column in columns.values() for hint in column.hints)
     notation = Notation(hints, table.point_is_decimal)
     batches = table.rows({field: column.name for field, column in columns.items()})
@@ -71,7 +71,7 @@ def _respelled_names(cells: list[object], field: str) -> list[object]:
     return [changed.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
 
 
-def _respell_numbers(rows: Rows, columns: Mapping[str, Column], notation: Notation) -> None:
+def _respell_numbers(rows: Rows, columns: Mapping[str, ColumnChoice], notation: Notation) -> None:
     """Cells that aren't plain go row by row, since each may settle the notation of later ones."""
     texts = [field for field in columns if field in _IS_COUNT and str in rows.types(field)]
     odd = {f: list(rows.cells(f)) for f in texts if not _convert_plain(rows, f, notation)}
