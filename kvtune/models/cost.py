@@ -43,7 +43,7 @@ _ChunkTokens = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
 
 @dataclass(frozen=True)
 class CostModel:
-    """The step-time model's rates for a replica, but for those that were stated or measured."""
+    """A replica's rates: those that were stated or measured, else the step-time model's."""
 
     replica: Replica
     constants: StepConstants
@@ -252,7 +252,7 @@ class CostModel:
         return self.load_time_s(tier, chunk_tokens) / chunk_tokens
 
     def settings(self) -> Settings:
-        """Return the rates in force: a replica's, but for the shared store's and a transfer's."""
+        """Return the rates in force: per replica, except the shared store's and a transfer's."""
         peak_flops_per_s = self.peak_flops_per_s
         settings: Settings = {
             "peak_flops_per_s": peak_flops_per_s,

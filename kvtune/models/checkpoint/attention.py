@@ -151,7 +151,7 @@ def _own_shape(config: ConfigKeys, kind: KvKind, layer: int) -> dict[str, object
     """Return the keys in which this layer's attention differs from the config's."""
     values = config.values
     if config.has("per_layer_config"):
-        by_number = config.section("per_layer_config")
+        by_number = config.section("per_layer_config")  # its keys may have leading zeros
         key = next((key for key in by_number.values if key.lstrip("0") == str(layer or "")), "")
         return by_number.section(key).values
     if (block := config.block(layer).section("attention")).has("n_heads_in_group"):

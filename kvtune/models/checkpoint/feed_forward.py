@@ -30,7 +30,7 @@ def _mlp_width(config: ConfigKeys, layer: int, layers: int) -> int:
     hidden_size, own = config.count("hidden_size"), config.block(layer).section("ffn")
     if own.flag("no_op"):
         return 0
-    if own.has("ffn_mult"):
+    if own.has("ffn_mult"):  # two thirds of that multiple, rounded up to a multiple of 256
         return -(-int(2 * own.factor("ffn_mult") * hidden_size / 3) // 256) * 256
     if config.has("n_embd"):
         return config.count("n_inner", default=4 * hidden_size)

@@ -8,6 +8,7 @@ import msgspec
 import zstandard
 
 from kvtune.files import atomic_output, standard_output
+from kvtune.traces.store import write_store
 from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.traces.tree import NO_RUN, Tree
 
@@ -27,8 +28,6 @@ def write_trace(trace: Trace, path: Path) -> None:
     """Write in the form that the suffix names. The path `-` is standard output."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        from kvtune.traces.store import write_store  # pyarrow is slow to import
-
         write_store(trace, path)
     elif str(path) == "-":
         with standard_output() as text:

@@ -81,7 +81,7 @@ class BatchReader(IdReader):
         """Return the block size, and refuse the rows that state another."""
 
         def stated_in(row: int) -> int:
-            self.place_of(rows, row)
+            self._line = int(rows.lines[row])  # for the place in an error
             return self.block_tokens_of(rows.fields(row, [key]), key)
 
         block_tokens = self.builder.block_tokens or self.options.block_tokens

@@ -26,7 +26,7 @@ class Chat:
     has_media: bool = False
     billing_header: str | None = None  # which was taken out of the messages
     is_cut: bool = False  # by the logger, somewhere beside the messages' text
-    repeated_messages: int = 0  # the prompt of the call just before, which needs no second look
+    repeated_messages: int = 0  # the leading ones that were the previous call's whole prompt
 
 
 Prompt = Chat | str | Tokens

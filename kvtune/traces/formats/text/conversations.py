@@ -1,4 +1,4 @@
-"""Readers of whole conversations, where each reply stands for a request."""
+"""Split a whole conversation into calls: each reply stands for a request."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace

@@ -31,7 +31,7 @@ def refuse_if_redacted(prompt: Prompt, reply: str | None) -> None:
 
 
 def damage_in(prompt: Prompt, in_previous_call: list[str]) -> list[str]:
-    """Return the code of each kind that a prompt shows."""
+    """Return a warning code for each kind of damage. Repeated messages keep what they had."""
     is_cut, known = False, []
     if isinstance(prompt, Chat):
         is_cut, known = prompt.is_cut, in_previous_call if prompt.repeated_messages else []

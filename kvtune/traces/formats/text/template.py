@@ -37,7 +37,7 @@ class ChatTemplate:
         self._template = environment.from_string(source)
         self._named_tokens = named_tokens
         self._knows_developer = bool(re.search("[\"']developer[\"']", source))
-        self._takes_parts = True
+        self._takes_parts = True  # so that the probe is rendered with its parts
         self._takes_parts = self._loops_over_parts()
         if not self._shows_mark(Chat([{"role": "user", "content": _MARK}])):
             raise TemplateError("it doesn't write out a user's message")
