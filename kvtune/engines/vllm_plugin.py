@@ -8,6 +8,7 @@ from vllm.v1.kv_offload.cpu.policies.base import CachePolicy
 from kvtune.plugins.core.settings import doubling_tokens
 from kvtune.plugins.vllm.internals import check_release
 from kvtune.plugins.vllm.policy import ChunkPolicy
+from kvtune.plugins.vllm.recording_settings import FOLDER_VARIABLE
 
 
 class ForecastPolicy(ChunkPolicy, CachePolicy):  # type: ignore[misc]
@@ -30,7 +31,7 @@ class ForecastScheduler:
     """vLLM's own scheduler, with `forecast` in HBM. It records too if given a folder for that."""
 
     def __new__(cls, **settings: Any) -> Any:
-        return _scheduler(settings, bool(os.environ.get("KVTUNE_RECORD_DIR")), forecasts=True)
+        return _scheduler(settings, bool(os.environ.get(FOLDER_VARIABLE)), forecasts=True)
 
 
 def _scheduler(settings: dict[str, Any], records: bool, forecasts: bool) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kvtune.engines.sglang.rules import SGLANG_FP8_KV
+from kvtune.engines.vllm.rules import VLLM_FP8_KV
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
 from kvtune.records.recommendation import Gate
@@ -12,7 +14,10 @@ from kvtune.retention.request import Method
 
 USUAL_QUALITY_LOSS = 0.05
 _SMALL_MODEL_WEIGHTS = 3e9
-_FP8_ARGS = {"vllm": ["--kv-cache-dtype", "fp8"], "sglang": ["--kv-cache-dtype", "fp8_e4m3"]}
+_FP8_ARGS = {
+    "vllm": ["--kv-cache-dtype", VLLM_FP8_KV],
+    "sglang": ["--kv-cache-dtype", SGLANG_FP8_KV],
+}
 
 
 @dataclass(frozen=True)

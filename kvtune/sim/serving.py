@@ -58,12 +58,11 @@ class Serving:
         )
         demotes = any(tier.placement is Placement.EXCLUSIVE for tier in tiers[1:2])
         is_engines_own = bool(policy.info.hybrid) and self.counts_slots and not demotes
-        is_even = all(group.block_tokens == setup.block_tokens for group in setup.layout.groups)
         return replace(
             setup,
             has_slot_pool=setup.has_slot_pool and is_engines_own,
             # Prompts that part inside an enlarged block share none of it.
-            page_tokens=setup.unit_tokens if is_even else setup.page_tokens,
+            page_tokens=setup.unit_tokens if setup.has_equal_blocks else setup.page_tokens,
         )
 
 

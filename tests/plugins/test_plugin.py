@@ -373,9 +373,9 @@ def test_an_unknown_vllm_is_refused_at_start_up(monkeypatch, name):
 def test_a_fork_with_other_internals_is_refused():
     queue = type("FreeKVCacheBlockQueue", (), {"remove": None, "popleft": None, "rotate": None})
     with pytest.raises(MissingResourceError, match="FreeKVCacheBlockQueue has rotate, unlike"):
-        internals.check_stand_in(FreeQueue, queue, ["popleft"])
+        internals.VLLM.check_stand_in(FreeQueue, queue, ["popleft"])
     with pytest.raises(MissingResourceError, match="has no append_n, unlike"):
-        internals.check_attributes(queue, ["remove", "append_n"])
+        internals.VLLM.check_attributes(queue, ["remove", "append_n"])
 
 
 def test_it_imports_nothing_but_numpy():

@@ -191,6 +191,13 @@ def test_start_up_refuses_another_release(monkeypatch):
         checks.check_release()
 
 
+def test_start_up_refuses_a_fork_that_lacks_a_setting():
+    fork = context()
+    del fork.server_args.dcp_size
+    with pytest.raises(MissingResourceError, match=r"has no dcp_size, unlike SGLang 1\.0\.1's"):
+        checks.check_settings(fork)
+
+
 def engine_and_plan(block_tokens=64, model="llama-3.1-8b", tiers=(), **fleet):
     cost = COST.resharded(Replica(load_model(model), COST.replica.gpu, tp=2))
     sizes = dict.fromkeys(("hbm", *tiers), parse_size("20GiB"))

@@ -47,6 +47,10 @@ class HybridSetup:
         return self.match_tokens or self.block_tokens
 
     @property
+    def has_equal_blocks(self) -> bool:
+        return all(group.block_tokens == self.block_tokens for group in self.layout.groups)
+
+    @property
     def has_states(self) -> bool:
         return any(group.kind == "recurrent" for group in self.layout.groups)
 

@@ -12,6 +12,7 @@ from kvtune.engines.sglang import plugin
 from kvtune.engines.sglang.batching import default_batching
 from kvtune.engines.sglang.hybrid import knob_args, knob_choices
 from kvtune.engines.sglang.memory import default_memory_share
+from kvtune.engines.sglang.rules import SGLANG_FP8_KV
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
@@ -190,7 +191,7 @@ def _replica_args(replica: Replica) -> list[str]:
     if replica.memory_share:
         args += ["--mem-fraction-static", str(replica.memory_share)]
     return args + flags.dtype_args(
-        replica, fp8_kv="fp8_e4m3", fp8_weights="fp8", state_flag="--mamba-ssm-dtype"
+        replica, fp8_kv=SGLANG_FP8_KV, fp8_weights="fp8", state_flag="--mamba-ssm-dtype"
     )
 
 

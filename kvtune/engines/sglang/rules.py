@@ -2,6 +2,7 @@
 
 from kvtune.policies.info import EngineRules, PolicyInfo
 
+SGLANG_FP8_KV = "fp8_e4m3"  # as --kv-cache-dtype names it
 SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
 _HYBRID = "engines.sglang.hybrid:pools_setup"
 

@@ -12,7 +12,7 @@ from kvtune.engines.mooncake import store as mooncake
 from kvtune.engines.vllm.batching import default_batching
 from kvtune.engines.vllm.hybrid import knob_args, knob_choices
 from kvtune.engines.vllm.layout import slot_layout
-from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS
+from kvtune.engines.vllm.rules import VLLM_BLOCK_TOKENS, VLLM_FP8_KV
 from kvtune.engines.vllm.slots.needs import slots_to_run
 from kvtune.models.gpus import Gpu
 from kvtune.models.memory import MemoryRules
@@ -237,7 +237,10 @@ def replica_args(replica: Replica) -> list[str]:
     if replica.memory_share:
         args += ["--gpu-memory-utilization", str(replica.memory_share)]
     return args + flags.dtype_args(
-        replica, fp8_kv="fp8", fp8_weights="fp8_per_tensor", state_flag="--mamba-ssm-cache-dtype"
+        replica,
+        fp8_kv=VLLM_FP8_KV,
+        fp8_weights="fp8_per_tensor",
+        state_flag="--mamba-ssm-cache-dtype",
     )
 
 

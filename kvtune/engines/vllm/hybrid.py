@@ -99,8 +99,7 @@ def _has_resume_points(setup: HybridSetup) -> bool:
 
 def match_units(setup: HybridSetup) -> list[int]:
     groups, block_tokens = setup.layout.groups, setup.block_tokens
-    is_even = all(group.block_tokens == block_tokens for group in groups)
-    if {group.kind for group in groups} != {"full", "recurrent"} or not is_even:
+    if {group.kind for group in groups} != {"full", "recurrent"} or not setup.has_equal_blocks:
         return []
     pages = range(setup.engine_page_tokens, block_tokens + 1, setup.engine_page_tokens)
     return [tokens for tokens in pages if not block_tokens % tokens]

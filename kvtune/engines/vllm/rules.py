@@ -3,6 +3,7 @@
 from kvtune.policies.info import EngineRules, PolicyInfo
 
 VLLM_BLOCK_TOKENS = 64
+VLLM_FP8_KV = "fp8"  # as --kv-cache-dtype names it
 
 VLLM_HBM = EngineRules(
     caps_last_token=True, holds_partial_block=True, chunk_tokens=VLLM_BLOCK_TOKENS

@@ -1,15 +1,15 @@
 """Refuses at start-up an SGLang, or a set-up, in which the plug-in isn't known to be right."""
 
-from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
 from kvtune.errors import InputError, MissingResourceError
+from kvtune.plugins.core.release import KnownRelease
 
-KNOWN_RELEASE = "1.0.1"
 PAGE_TOKENS = 64
 LEAST_PAGE_TOKENS = 16  # it hashes each page
 _LEAVE_OUT = "start SGLang without --radix-cache-backend kvtune."
+SGLANG = KnownRelease("SGLang", "1.0.1", f"Use that release, or {_LEAVE_OUT}")
 _REFUSED_SWITCHES = (
     "disable_radix_cache",
     "enable_hierarchical_cache",
@@ -23,27 +23,17 @@ _REFUSED_SWITCHES = (
 
 def check_release() -> None:
     found = version("sglang")
-    if found.partition("+")[0].partition(".post")[0] != KNOWN_RELEASE:
+    if found.partition("+")[0].partition(".post")[0] != SGLANG.version:
         raise MissingResourceError(
-            f"kvtune's plug-in uses internals of SGLang {KNOWN_RELEASE}, and this is SGLang "
-            f"{found}. Use that release, or {_LEAVE_OUT}"
-        )
-
-
-def check_attributes(owner: object, names: Iterable[str]) -> None:
-    """A fork may keep the version's number and still differ."""
-    if missing := [name for name in names if not hasattr(owner, name)]:
-        kind = owner if isinstance(owner, type) else type(owner)
-        raise MissingResourceError(
-            f"This SGLang's {kind.__name__} has no {', '.join(missing)}, unlike SGLang "
-            f"{KNOWN_RELEASE}'s. Use that release, or {_LEAVE_OUT}"
+            f"kvtune's plug-in uses internals of SGLang {SGLANG.version}, and this is SGLang "
+            f"{found}. {SGLANG.remedy}"
         )
 
 
 def check_settings(context: Any) -> None:
     """`context` is SGLang's `TreeCacheBuildContext`."""
     arguments, params = context.server_args, context.params
-    check_attributes(arguments, (*_REFUSED_SWITCHES, "dcp_size", "disaggregation_mode"))
+    SGLANG.check_attributes(arguments, (*_REFUSED_SWITCHES, "dcp_size", "disaggregation_mode"))
     if context.is_hybrid_swa or context.is_hybrid_ssm:
         raise InputError(
             f"kvtune's plug-in can't cache windowed or recurrent layers, so {_LEAVE_OUT}"

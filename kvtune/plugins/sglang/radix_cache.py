@@ -12,7 +12,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from torch import distributed
 
 from kvtune.plugins.core.settings import doubling_tokens
-from kvtune.plugins.sglang.checks import check_attributes, check_settings
+from kvtune.plugins.sglang.checks import SGLANG, check_settings
 from kvtune.plugins.sglang.pruner import Node, Pruner, Request, branch_of
 
 _ENQUEUE = "_add_request_to_queue"
@@ -21,16 +21,19 @@ _CACHE_METHODS = ("_evict_device_walk", "_evict_device_leaf", "_abandon_attempt"
 
 def build_cache(context: Any) -> "ForecastingCache":
     check_settings(context)
-    check_attributes(Scheduler, [_ENQUEUE])
-    check_attributes(UnifiedRadixCache, _CACHE_METHODS)
+    SGLANG.check_attributes(Scheduler, [_ENQUEUE])
+    SGLANG.check_attributes(UnifiedRadixCache, _CACHE_METHODS)
     context.params.tree_core_backend = "python"  # the Rust tree can't be cut from outside
     cache: ForecastingCache = create_unified_radix_cache(context, cache_class=ForecastingCache)
-    check_attributes(cache.tree_core, ["_split_node", "evictable_device_leaves", "node_by_id"])
+    SGLANG.check_attributes(
+        cache.tree_core, ["_split_node", "evictable_device_leaves", "node_by_id"]
+    )
     # The cache itself hears of a request only when its turn comes.
     target = f"{Scheduler.__module__}.{Scheduler.__name__}.{_ENQUEUE}"
     HookRegistry.register(target, _note_arrival, HookType.BEFORE)
     HookRegistry.apply_hooks()
-    check_attributes(getattr(Scheduler, _ENQUEUE), ["__wrapped__"])  # SGLang only logs a failure
+    # SGLang only logs a hook that fails to apply.
+    SGLANG.check_attributes(getattr(Scheduler, _ENQUEUE), ["__wrapped__"])
     return cache
 
 

@@ -10,7 +10,7 @@ from kvtune.errors import InputError
 from kvtune.plugins.core.evictor import Evictor
 from kvtune.plugins.core.settings import doubling_tokens
 from kvtune.plugins.vllm.free_queue import Block, FreeQueue
-from kvtune.plugins.vllm.internals import check_attributes, check_stand_in
+from kvtune.plugins.vllm.internals import VLLM
 from kvtune.plugins.vllm.layout import layout_of
 from kvtune.plugins.vllm.requests import observe
 
@@ -21,11 +21,11 @@ class ForecastingScheduler(Scheduler):  # type: ignore[misc]
     hbm_policy = "forecast"  # for the header of a recording
 
     def __init__(self, **settings: Any) -> None:
-        check_attributes(Scheduler, ["_free_request_blocks"])
+        VLLM.check_attributes(Scheduler, ["_free_request_blocks"])
         super().__init__(**settings)
         pool = self.kv_cache_manager.block_pool
-        check_attributes(pool, ("free_block_queue", "cached_block_hash_to_block", "blocks"))
-        check_stand_in(FreeQueue, type(pool.free_block_queue), _UNUSED_QUEUE_METHODS)
+        VLLM.check_attributes(pool, ("free_block_queue", "cached_block_hash_to_block", "blocks"))
+        VLLM.check_stand_in(FreeQueue, type(pool.free_block_queue), _UNUSED_QUEUE_METHODS)
         groups = {
             number: (group.block_size, group.manager_config)
             for number, group in enumerate(self.kv_cache_config.kv_cache_groups)

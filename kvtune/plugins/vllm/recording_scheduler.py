@@ -10,7 +10,7 @@ from vllm.v1.core import kv_cache_utils
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.metrics.stats import PrefillStats
 
-from kvtune.plugins.vllm.internals import check_attributes
+from kvtune.plugins.vllm.internals import VLLM
 from kvtune.plugins.vllm.recording_settings import RecordingSettings
 from kvtune.plugins.vllm.recording_writer import CacheReset, Finished, Hashing, RecordingWriter
 
@@ -20,10 +20,12 @@ _US_PER_S = 10**6
 class RecordingScheduler(Scheduler):  # type: ignore[misc]
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        check_attributes(Scheduler, ["_free_request"])
-        check_attributes(self, ["hash_block_size", "requests", "connector", "kv_cache_config"])
-        check_attributes(PrefillStats(), ["num_local_cached_tokens", "num_external_cached_tokens"])
-        check_attributes(kv_cache_utils, ["resolve_none_hash_seed"])
+        VLLM.check_attributes(Scheduler, ["_free_request"])
+        VLLM.check_attributes(self, ["hash_block_size", "requests", "connector", "kv_cache_config"])
+        VLLM.check_attributes(
+            PrefillStats(), ["num_local_cached_tokens", "num_external_cached_tokens"]
+        )
+        VLLM.check_attributes(kv_cache_utils, ["resolve_none_hash_seed"])
         config = self.vllm_config
         self._has_hashes = config.cache_config.enable_prefix_caching or self.connector is not None
         self._arrivals: dict[str, tuple[int, PrefillStats]] = {}
