@@ -24,8 +24,6 @@ class PolicyInfo:
     source: str
     summary: str
     is_oracle: bool = False
-    admits_all: bool = True
-    fills_capacity: bool = True  # evicts only when it is full
     held_share: float = 1.0  # of its capacity, that it keeps filled on average
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
     sees_queue: bool = False  # it is shown a request on arrival, not when that is first looked up

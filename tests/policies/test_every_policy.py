@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -28,12 +27,14 @@ VARIANTS = [
     "belady-compute:samples=3",
     "sglang-tlru:threshold=48:next_prompt_estimate=16",
 ]
-EVERY = {text: POLICIES[text.partition(":")[0]] for text in [*POLICIES, *VARIANTS]}
-EVERY["forecast:min_return=0.08:headroom=0.2"] = replace(POLICIES["forecast"], admits_all=False)
-for name in ("vllm-offload-lru", "vllm-offload-arc"):
-    EVERY[f"{name}:store_threshold=2"] = replace(POLICIES[name], admits_all=False)
+SELECTIVE = [  # they may decline a block
+    "forecast:min_return=0.08:headroom=0.2",
+    "vllm-offload-lru:store_threshold=2",
+    "vllm-offload-arc:store_threshold=2",
+]
+EVERY = {text: POLICIES[text.partition(":")[0]] for text in [*POLICIES, *VARIANTS, *SELECTIVE]}
 ONLINE = [name for name, info in EVERY.items() if not info.is_oracle]
-ADMITTING_ALL = [name for name, info in EVERY.items() if info.admits_all]
+ADMITTING_ALL = [name for name in EVERY if name not in SELECTIVE]
 SEEDS = range(6)
 
 
@@ -85,7 +86,7 @@ def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
         leave(evicted, "evicted")
         uses.append(blocks)
         assert set(evicted).isdisjoint(blocks) or not EVERY[policy].pins_own_hits
-        assert set(admitted) == missing if EVERY[policy].admits_all else set(admitted) <= missing
+        assert set(admitted) <= missing if policy in SELECTIVE else set(admitted) == missing
         shadow.update(admitted)
         totals["admitted"] += len(admitted)
         assert len(shadow) <= capacity
@@ -101,7 +102,7 @@ def test_reported_moves_add_up_to_the_contents(policy, seed, capacity):
     counters = driver.cache.blocks
     assert counters.held == len(shadow)
     assert (counters.admitted, counters.evicted) == (totals["admitted"], totals["evicted"])
-    assert totals["evicted"] or not EVERY[policy].admits_all
+    assert totals["evicted"] or policy in SELECTIVE
 
     while uses:
         driver.release(uses.pop())
@@ -184,5 +185,5 @@ def test_every_reuse_hits_when_everything_fits(policy):
             reused.append(len(seen.intersection(blocks_of(usable))) // chunk * chunk)
             seen.update(blocks_of(prompt[: len(prompt) // chunk * chunk]))
         snug = max(len(seen), 1) + chunk * info.rules.holds_partial_block
-        for capacity in (snug if info.fills_capacity else 2 * snug, 10**12):
+        for capacity in (snug if info.held_share == 1 else 2 * snug, 10**12):
             assert hits(drawn(seed), policy, capacity) == reused, (seed, capacity)

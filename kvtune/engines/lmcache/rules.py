@@ -9,7 +9,6 @@ POLICIES = (
         "lmcache-lru",
         "engines.lmcache.lru:LmcacheLru",
         "LMCache's LRU, evicting in bulk",
-        fills_capacity=False,
         held_share=0.72,  # its watermark keeps it between 64 and 80% full
         rules=LMCACHE,
     ),

@@ -9,7 +9,6 @@ _LRU = PolicyInfo(
     "mooncake-lru",
     "engines.mooncake.lru:MooncakeLru",
     "Mooncake Store's LRU, evicting in bulk",
-    fills_capacity=False,
     held_share=0.925,  # its watermark keeps it between 90 and 95% full
 )
 POLICIES = (

@@ -19,7 +19,6 @@ MOST_HITS = 3
 
 class S3Fifo(QueuePolicy):
     hits: NDArray[np.uint8]
-    small_blocks: int
     main_blocks: int
     ghost_blocks: int
     promote_at: int
@@ -33,11 +32,10 @@ class S3Fifo(QueuePolicy):
         promote_at: Annotated[int, Meta(ge=1, le=MOST_HITS)] = 2,
     ) -> Self:
         capacity = setup.capacity_blocks
-        small_blocks, ghost_blocks = int(capacity * small), int(capacity * ghost)
+        main_blocks, ghost_blocks = capacity - int(capacity * small), int(capacity * ghost)
         slots, queues, scan = queue_parts(setup, queues=3, ghost_blocks=ghost_blocks + 1)
         hits = new_array(slots.room(), np.uint8)
-        sizes = (small_blocks, capacity - small_blocks, ghost_blocks)
-        return cls(slots, queues, scan, hits, *sizes, promote_at)
+        return cls(slots, queues, scan, hits, main_blocks, ghost_blocks, promote_at)
 
     def on_miss(self, slot: int) -> None:
         if self.is_listed_ghost(slot):
