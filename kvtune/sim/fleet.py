@@ -21,10 +21,11 @@ from kvtune.sim.admission import entry_times_s
 from kvtune.sim.arrivals import Arrivals
 from kvtune.sim.deployment import Deployment
 from kvtune.sim.events import Fleet, run_events
+from kvtune.sim.fit import most_in_side_pools, pages_to_run
 from kvtune.sim.fleet_run import FleetRun
 from kvtune.sim.meters import Gaps, Timeline
 from kvtune.sim.paging import in_pages, output_can_be_hit
-from kvtune.sim.pools import most_in_side_pools, new_pool, pages_to_run
+from kvtune.sim.pools import new_pool
 from kvtune.sim.requests import most_tokens, new_requests
 from kvtune.sim.routers import Router
 from kvtune.sim.scheduler import PEAKS, TOTALS, Scheduler, new_state

@@ -14,7 +14,7 @@ from kvtune.errors import InputError
 from kvtune.models.replica import Replica
 from kvtune.policies.spec import imported
 from kvtune.records.choices import Placement
-from kvtune.sim.pools import pages_to_run
+from kvtune.sim.fit import pages_to_run
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s
 

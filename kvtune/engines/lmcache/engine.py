@@ -8,6 +8,8 @@ from kvtune.engines import flags, tiers
 from kvtune.engines.engine import Role
 from kvtune.engines.mooncake import store as mooncake
 from kvtune.engines.vllm import engine as vllm
+from kvtune.engines.vllm import hbm
+from kvtune.engines.vllm.connectors import connector, connector_args
 from kvtune.models.memory import MemoryRules
 from kvtune.models.replica import Replica
 from kvtune.records.common import Notice
@@ -40,18 +42,18 @@ class Lmcache(vllm.Vllm):
     def default_plan(self, capacities_blocks: Mapping[str, int]) -> Plan:
         model, has_connector = self.replica.model, len(capacities_blocks) > 1
         is_whole = has_connector and model.is_hybrid and not model.recurrent
-        hbm = vllm.HBM_POLICY + ":hybrid_manager=False" * is_whole
-        policies = {Medium.HBM: hbm, Medium.DRAM: _LRU, Medium.SSD: _LRU, Medium.SHARED: _MOONCAKE}
+        top = hbm.DEFAULT_POLICY + ":hybrid_manager=False" * is_whole
+        policies = {Medium.HBM: top, Medium.DRAM: _LRU, Medium.SSD: _LRU, Medium.SHARED: _MOONCAKE}
         return tiers.plan_of(capacities_blocks, policies)
 
     def variants(self, plan: Plan, level: int) -> list[Plan]:
         if level == 0:
-            return vllm.tuned_pools(self, plan)
+            return hbm.variants(self, plan)
         choices = mooncake.choices(_MOONCAKE) if plan.tiers[level].is_shared else _CHOICES
         return tiers.accepted_others(self, plan, (plan.with_policy(level, c) for c in choices))
 
     def refusal(self, plan: Plan) -> str | None:
-        allowed = {Medium.HBM: vllm.HBM_POLICIES, Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
+        allowed = {Medium.HBM: hbm.POLICIES, Medium.DRAM: [_LRU], Medium.SSD: [_LRU]}
         allowed[Medium.SHARED] = [_MOONCAKE]
         refusal = vllm.expert_refusal(self.replica) or tiers.policy_refusal(VERSION, plan, allowed)
         refusal = refusal or tiers.placement_refusal(VERSION, plan, plan.names[1:])
@@ -61,10 +63,10 @@ class Lmcache(vllm.Vllm):
         args: list[str] = []
         notes = flags.replica_notes(self.replica)
         launch = Launch(VERSION, args, {}, [], notes, vllm.PROGRAM)
-        vllm.add_pool_args(self, plan, launch)
+        hbm.add_args(self, plan, launch)
         if len(plan.tiers) == 1:
             notes.append("HBM alone needs no LMCache server.")
-            args += vllm.connector_args([], role)
+            args += connector_args([], role)
             return launch
         by_name = plan.by_name
         server = ["lmcache", "server", "--eviction-policy", "LRU"]
@@ -87,7 +89,7 @@ class Lmcache(vllm.Vllm):
             server += flags.json_flag("--l2-adapter", adapter)
             master = mooncake.master_command(store)
             notes.append(mooncake.size_note(self, store))
-        args += vllm.connector_args([vllm.connector("LMCacheMPConnector")], role)
+        args += connector_args([connector("LMCacheMPConnector")], role)
         return Launch(VERSION, args, launch.environment, server, notes, vllm.PROGRAM, master)
 
     def caveats(self, plan: Plan, written_bytes_per_s: Mapping[str, float]) -> list[Notice]:

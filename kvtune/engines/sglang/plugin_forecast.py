@@ -1,6 +1,6 @@
 """`sglang-forecast`: kvtune's plug-in, with a page of one trace block."""
 
-from kvtune.engines.vllm.plugin_forecast import plugin_forecast
+from kvtune.engines.plugin_forecast import plugin_forecast
 from kvtune.policies.core.interface import Policy, Setup
 
 

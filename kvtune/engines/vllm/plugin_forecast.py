@@ -1,44 +1,11 @@
-"""`vllm-forecast` and `vllm-offload-forecast`: kvtune's plug-ins, with no more than they know.
+"""`vllm-forecast` and `vllm-offload-forecast`: kvtune's plug-ins, in vLLM's chunks."""
 
-Unlike `forecast`, they see no labels, forget old prompts, learn whether answers come back, and take
-a token's cost to rise in a straight line.
-"""
-
-import math
-
+from kvtune.engines.plugin_forecast import plugin_forecast
 from kvtune.engines.vllm.rules import VLLM_OFFLOAD
-from kvtune.estimator.hazard import REMEMBERED_REQUESTS
-from kvtune.estimator.plugin_rules import doubling_depth, generation_tokens
 from kvtune.policies.core.interface import Policy, Setup
-from kvtune.policies.forecast.policy import Forecast
-from kvtune.policies.forecast.predictor import Knowledge, ReusePredictor
 
 
 class PluginForecast(Policy):
     @staticmethod
     def build_variant(setup: Setup, hints: bool = False) -> Policy:
         return plugin_forecast(setup, VLLM_OFFLOAD.chunk_tokens, hints)
-
-
-def plugin_forecast(setup: Setup, chunk_tokens: int, hints: bool = False) -> Forecast:
-    predictor = ReusePredictor.of(setup, 0, _plugin_knowledge(setup, chunk_tokens, hints))
-    return Forecast.around(predictor, setup, _doubling_tokens(setup))
-
-
-def _plugin_knowledge(setup: Setup, chunk_tokens: int, hints: bool) -> Knowledge:
-    block_tokens = int(setup.trace.block_tokens)
-    chunk_blocks = max(chunk_tokens // block_tokens, 1)
-    chunk_tokens = chunk_blocks * block_tokens
-    tokens = generation_tokens(int(setup.capacity_blocks) * block_tokens)
-    # All generations that never fill are alike, so replays at those capacities share a predictor.
-    tokens = min(tokens, setup.trace.unique_blocks * block_tokens + 1)
-    return Knowledge(block_tokens, chunk_tokens, tokens, REMEMBERED_REQUESTS, False, hints)
-
-
-def _doubling_tokens(setup: Setup) -> float:
-    """What the plug-in's environment would say, read from the deep end of the costs."""
-    costs, step = setup.prefix_cost, setup.trace.block_tokens
-    if len(costs) < 3:
-        return math.inf
-    depth = (len(costs) - 3) * step
-    return float(doubling_depth(lambda tokens: float(costs[tokens // step]), depth, step))
