@@ -162,10 +162,8 @@ class Coverage:
     @cached_property
     def _head_flops_ratio(self) -> float:
         """The kernel's FLOPs over the model's."""
-        head, is_sparse = (
-            Head.of(self.attention),
-            any(m.kind == "sparse" for m in self.layers_by_mask),
-        )
+        head = Head.of(self.attention)
+        is_sparse = any(mask.kind == "sparse" for mask in self.layers_by_mask)
         kernel_flops = 2 * self.attention.query_heads * (head.key_size + head.value_size)
         return kernel_flops / self.attention.pair_flops(is_sparse)
 

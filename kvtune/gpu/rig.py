@@ -20,7 +20,7 @@ from kvtune.gpu.memory import Memory, batch_pages
 from kvtune.gpu.pages import Contents, page_bytes
 from kvtune.gpu.pool import PagePool
 from kvtune.gpu.recording import Recording
-from kvtune.gpu.sequence import Machine
+from kvtune.gpu.running_request import Machine
 from kvtune.gpu.server import PRIVATE_PAGES
 from kvtune.gpu.shape import Shape
 from kvtune.records.media import Medium

@@ -18,7 +18,7 @@ from kvtune.gpu.memory import MISSED, Memory
 from kvtune.gpu.pool import ALL_NAN
 from kvtune.gpu.recording import Recording, Step
 from kvtune.gpu.resume import Resume, ResumeDirectory
-from kvtune.gpu.sequence import Machine, RunningRequest
+from kvtune.gpu.running_request import Machine, RunningRequest
 from kvtune.models.cost import CostModel
 from kvtune.models.prefill_fit import PrefillSample
 from kvtune.traces.trace import Trace

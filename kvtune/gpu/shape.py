@@ -111,11 +111,8 @@ def toy_shape(coverage: Coverage, block_tokens: int, layers: int | None) -> Shap
 
 def _projections(coverage: Coverage) -> tuple[tuple[int, int], ...]:
     """Matrices that read the same input are one, as in an engine."""
-    attention, tp, size = (
-        coverage.attention,
-        coverage.replica.tp,
-        coverage.replica.model.hidden_size,
-    )
+    attention, replica = coverage.attention, coverage.replica
+    tp, size = replica.tp, replica.model.hidden_size
     fused, outputs = Counter[int](), []
     for matrix in attention.query_matrices(size) + attention.kv_matrices(size):
         if matrix.name.endswith(_OUTPUT_MATRICES):

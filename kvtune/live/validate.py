@@ -36,7 +36,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Trial:
-    """All that can be refused is, when it is made: before the first request is sent."""
+    """Making one raises any refusal, so none comes after the first request has been sent."""
 
     source: Trace
     load: Load

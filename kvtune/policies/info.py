@@ -24,7 +24,7 @@ class PolicyInfo:
     source: str
     summary: str
     is_oracle: bool = False
-    held_share: float = 1.0  # of its capacity, that it keeps filled on average
+    held_share: float = 1.0  # of its capacity, filled on average; under 1, it evicts early
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it
     sees_queue: bool = False  # it is shown a request on arrival, not when that is first looked up
     rules: EngineRules = _PLAIN

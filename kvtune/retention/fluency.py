@@ -24,7 +24,7 @@ class Reading:
 class Fluency:
     """By predicted token."""
 
-    surprise_nats: Tensor
+    log_loss_nats: Tensor
     divergence_nats: Tensor
     agrees: Tensor
 
@@ -54,7 +54,7 @@ def fluency_of(model: LanguageModel, ids: Tensor, reading: Reading, full: Readin
         *(c.split(_SCORED_AT_ONCE) for c in columns), strict=True
     ):
         ours, theirs = model.log_probabilities(hidden), model.log_probabilities(full_hidden)
-        surprise = -ours.gather(1, targets[:, None])[:, 0]
+        log_loss = -ours.gather(1, targets[:, None])[:, 0]
         divergence = (theirs.exp() * (theirs - ours)).sum(dim=1)
-        parts.append((surprise, divergence, ours.argmax(dim=1) == theirs.argmax(dim=1)))
+        parts.append((log_loss, divergence, ours.argmax(dim=1) == theirs.argmax(dim=1)))
     return Fluency(*(torch.cat(column).double() for column in zip(*parts, strict=True)))

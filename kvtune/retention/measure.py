@@ -99,9 +99,9 @@ class Experiment:
             budget_tokens=budget_tokens,
             kv_bytes=reading.kv_bytes,
             size_ratio=widening * reading.kv_bytes / full.kv_bytes,
-            perplexity=_perplexity(fluency.surprise_nats),
+            perplexity=_perplexity(fluency.log_loss_nats),
             perplexity_by_part=list(
-                map(_perplexity, fluency.surprise_nats.tensor_split(_TEXT_PARTS))
+                map(_perplexity, fluency.log_loss_nats.tensor_split(_TEXT_PARTS))
             ),
             kl_divergence_nats=max(float(fluency.divergence_nats.mean()), 0.0),
             top1_agreement_ratio=float(fluency.agrees.mean()),
@@ -111,8 +111,8 @@ class Experiment:
         )
 
 
-def _perplexity(surprise_nats: Tensor) -> float:
-    return float(surprise_nats.mean().exp())
+def _perplexity(log_loss_nats: Tensor) -> float:
+    return float(log_loss_nats.mean().exp())
 
 
 def _loss(result: RetentionResult, full: RetentionResult) -> float:

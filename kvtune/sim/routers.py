@@ -26,10 +26,13 @@ from kvtune.sim.scheduler import Scheduler
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Floats, Int32s, Int64s
 
-_RANDOM, _IN_TURN, _FEWEST_REQUESTS, _BY_CONVERSATION = map(int, list(Scoring)[:4])
-_LEAST_DELAY, _WEIGHTED_SCORERS, _FEWEST_BLOCKS, _AFFINITY_UNTIL_UNEVEN = map(
-    int, list(Scoring)[4:]
-)
+_RANDOM = Scoring.RANDOM.value
+_IN_TURN = Scoring.IN_TURN.value
+_LEAST_DELAY = Scoring.LEAST_DELAY.value
+_WEIGHTED_SCORERS = Scoring.WEIGHTED_SCORERS.value
+_FEWEST_BLOCKS = Scoring.FEWEST_BLOCKS.value
+_BY_CONVERSATION = Scoring.BY_CONVERSATION.value
+_AFFINITY_UNTIL_UNEVEN = Scoring.AFFINITY_UNTIL_UNEVEN.value
 _STATE = (
     *("next_in_turn", "answers_seen", "most_coming_tokens"),
     *("least_waiting", "most_waiting", "least_unfinished", "most_unfinished"),

@@ -77,6 +77,7 @@ class Scheduler(Struct):
         state, now_s = self.state, float(self.state.clock_s)
         self.meter(now_s)
         state.clock_s = math.inf
+        # Attempt 0 only prefills, 1 also decodes, and 2 also admits the latest arrivals.
         for attempt in range(0 if self.is_prefill_first else 1, 3):
             if not state.is_in_step and (attempt < 2 or self.waiting.length()):
                 self.fill_step(now_s, attempt > 0, attempt == 2)

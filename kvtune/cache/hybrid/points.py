@@ -9,7 +9,7 @@ from kvtune.cache.hybrid.horizon import LruHorizon
 from kvtune.cache.hybrid.sides import Side
 from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
-from kvtune.policies.core.pool import Pool
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.spans import Spans
 from kvtune.traces.trace import Trace
@@ -30,7 +30,7 @@ class ResumePoints(Struct):
     horizon: LruHorizon
     rows: Table
     deepest: Int32s  # by run: its points form a list by depth
-    numbers: Pool
+    numbers: FreeList
     by_age: Queues
     window: Spans
     totals: Row
@@ -45,7 +45,7 @@ class ResumePoints(Struct):
             LruHorizon.of(trace, joint_pages),
             new_table(points, **dict.fromkeys(fields, np.int32)),
             new_array(len(trace.tree.parent), np.int32),
-            Pool.of(points),
+            FreeList.of(points),
             Queues.of(points),
             Spans.with_room(trace.longest_blocks),
             new_row(shared_weight=np.float64, written_weight=np.float64, has_shed=np.bool_),

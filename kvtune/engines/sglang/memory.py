@@ -9,11 +9,8 @@ _AITER_FACTOR = 0.85  # for the workspace of its default kernels on AMD's GPUs
 
 
 def default_memory_share(replica: Replica) -> float:
-    memory_mib, gpus, dp = (
-        replica.gpu.memory_bytes / _MIB,
-        replica.server_gpus,
-        replica.attention_dp,
-    )
+    memory_mib = replica.gpu.memory_bytes / _MIB
+    gpus, dp = replica.server_gpus, replica.attention_dp
     if memory_mib < 60 * 1024:
         graph_batch = 128 if gpus < 4 else 160
     elif memory_mib < 160 * 1024:

@@ -6,9 +6,9 @@ import numpy as np
 
 from kvtune.engines.sglang.order import LeafOrder, Ranking
 from kvtune.native.structs import Row, Table, new_array, new_row, new_table
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.interface import NONE, Setup
 from kvtune.policies.core.leaves import LeafPolicy, leaf_parts
-from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.spans import Spans
 from kvtune.traces.tree import NO_RUN, Int32s
 
@@ -25,14 +25,14 @@ def node_parts(setup: Setup, ranking: Ranking) -> tuple[Any, ...]:
     extents = len(parts[0].rows)
     node_of, path = new_array(extents, np.int32), new_array(extents, np.int32)
     order, totals = LeafOrder.of(ranking, extents), new_row(path=np.int64, held_blocks=np.int64)
-    return *parts, new_nodes(extents), Pool.of(extents), node_of, path, order, totals
+    return *parts, new_nodes(extents), FreeList.of(extents), node_of, path, order, totals
 
 
 class NodeTree(LeafPolicy):
     """Groups cached extents into nodes: unbroken chains, which may cross the ends of runs."""
 
     nodes: Table
-    node_pool: Pool
+    node_pool: FreeList
     node_of: Int32s  # by extent
     path: Int32s  # the extents of the latest `gather`
     order: LeafOrder

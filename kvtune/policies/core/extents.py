@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 
 from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.interface import NONE, Setup
-from kvtune.policies.core.pool import Pool
 from kvtune.traces.tree import Int32s
 
 
@@ -18,7 +18,7 @@ class Extents(Struct):
 
     rows: Table
     shallowest: Int32s  # by run
-    pool: Pool
+    pool: FreeList
     wanted: Int32s  # the uncached extents of the latest `acquire`
     totals: Row
 
@@ -29,7 +29,7 @@ class Extents(Struct):
         rows = new_table(extents, **dict.fromkeys(fields, np.int32), cached=np.bool_)
         shallowest = np.full(len(setup.trace.tree.parent), NONE, np.int32)
         wanted = new_array(extents, np.int32)
-        return cls(rows, shallowest, Pool.of(extents), wanted, new_row(wanted=np.int64))
+        return cls(rows, shallowest, FreeList.of(extents), wanted, new_row(wanted=np.int64))
 
     def exactly(self, span: Row) -> int:
         """Return the extent that equals `span`, in the usual case that its run starts with it."""

@@ -7,8 +7,8 @@ import numpy as np
 from kvtune.native.bits import bits_between, highest_bit, lowest_bit
 from kvtune.native.jit import helper
 from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.interface import NONE, Setup
-from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
 from kvtune.traces.tree import Int32s, Tree
 
@@ -56,7 +56,7 @@ class Slots(Struct):
     page_of: Int32s  # by block >> PAGE_BITS
     run: Int32s
     further_pins: Int32s  # beyond the one in the page's mask
-    pool: Pool
+    pool: FreeList
     tree: Tree
 
     @classmethod
@@ -67,7 +67,7 @@ class Slots(Struct):
         run, further_pins = (new_array(pages * PAGE_BLOCKS, np.int32) for _ in range(2))
         page_of = np.full(all_pages, NONE, np.int32)
         table = new_table(pages, first_block=np.int64, **masks)
-        return cls(table, page_of, run, further_pins, Pool.of(pages), setup.trace.tree)
+        return cls(table, page_of, run, further_pins, FreeList.of(pages), setup.trace.tree)
 
     def room(self) -> int:
         """The length for an array of per-slot state."""

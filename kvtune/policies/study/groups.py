@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from kvtune.native.structs import Row, Struct, Table, new_array, new_row, new_table
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.interface import Setup
-from kvtune.policies.core.pool import Pool
 from kvtune.policies.core.queues import Queues
 from kvtune.policies.core.spans import Spans
 from kvtune.policies.study.probation import PROBATION, Probation, probation_parts
@@ -22,7 +22,7 @@ class Groups(Struct):
     order: Queues
     rows: Table
     listed: Int32s  # every group, without gaps, for sampling
-    pool: Pool
+    pool: FreeList
     size: Row
 
     @classmethod
@@ -30,7 +30,7 @@ class Groups(Struct):
         groups = setup.most_cached_blocks + 1
         rows = new_table(groups, used_at=np.int64, place=np.int32, conversation=np.int32)
         lists = (Queues.of(slots, groups), Queues.of(groups), rows, new_array(groups, np.int32))
-        return cls(*lists, Pool.of(groups), new_row(groups=np.int64, peak_entries=np.int64))
+        return cls(*lists, FreeList.of(groups), new_row(groups=np.int64, peak_entries=np.int64))
 
     def create(self, used_at: int) -> int:
         """Return a new group, the newest, which must get a member at once."""

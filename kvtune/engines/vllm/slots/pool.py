@@ -14,8 +14,8 @@ from kvtune.engines.vllm.slots.path import Path
 from kvtune.engines.vllm.slots.store import Slots
 from kvtune.native.pointers import StructList
 from kvtune.native.structs import Row, Table, new_row, new_table
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.interface import Moment
-from kvtune.policies.core.pool import Pool as Numbers
 from kvtune.traces.trace import Trace
 
 _SEAT_FIELDS = (
@@ -47,7 +47,7 @@ class SlotPool(Pool):
     path: Path
     groups: StructList[Group]
     seats: Table
-    seat_numbers: Numbers
+    seat_numbers: FreeList
     slot_pages: float
     is_async: bool
     checkpoints_in_step: bool
@@ -72,7 +72,7 @@ class SlotPool(Pool):
             path,
             StructList.of(groups),
             rows,
-            Numbers.of(seats + 1),
+            FreeList.of(seats + 1),
             specs[0].slot_bytes / (setup.token_bytes * setup.page_tokens),
             setup.is_async,
             setup.layout.checkpoints_in_step and setup.has_states,

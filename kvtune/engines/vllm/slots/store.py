@@ -6,7 +6,7 @@ import numpy as np
 
 from kvtune.engines.vllm.slots.index import ABSENT, KeyIndex
 from kvtune.native.structs import Row, Struct, new_array, new_row
-from kvtune.policies.core.pool import Pool
+from kvtune.policies.core.free_list import FreeList
 from kvtune.policies.core.queues import Queues
 from kvtune.traces.tree import Int32s
 
@@ -21,7 +21,7 @@ class Slots(Struct):
     keys: KeyIndex
     pins: Int32s
     idle: Queues
-    empty: Pool
+    empty: FreeList
     counts: Row
 
     @classmethod
@@ -31,7 +31,7 @@ class Slots(Struct):
             KeyIndex.of(2 * total, block_tokens),
             new_array(total + 1, np.int32),
             Queues.of(total + 1, queues=2),
-            Pool.of(total),
+            FreeList.of(total),
             new_row(pinned=np.int64, keyed=np.int64, evicted=np.int64),
         )
 

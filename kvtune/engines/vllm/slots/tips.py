@@ -7,7 +7,7 @@ import numpy as np
 from kvtune.engines.vllm.slots.index import ABSENT, KeyIndex
 from kvtune.engines.vllm.slots.store import NO_SLOT, Slots
 from kvtune.native.structs import Row, Struct, new_array, new_row
-from kvtune.policies.core.pool import Pool
+from kvtune.policies.core.free_list import FreeList
 from kvtune.traces.tree import Int64s
 
 _FRESH, _USED = -1, -2
@@ -18,13 +18,13 @@ class Tips(Struct):
 
     keys: KeyIndex
     values: Int64s
-    numbers: Pool
+    numbers: FreeList
     size: Row
 
     @classmethod
     def of(cls, entries: int, block_tokens: int) -> Self:
         index, values = KeyIndex.of(entries, block_tokens), new_array(entries + 1, np.int64)
-        return cls(index, values, Pool.of(entries), new_row(entries=np.int64))
+        return cls(index, values, FreeList.of(entries), new_row(entries=np.int64))
 
     def note_finish(self, slots: Slots, resumed: int, tip: int, junction: int) -> None:
         """The arguments are the keys of a request's states, or ABSENT."""

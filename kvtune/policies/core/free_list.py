@@ -8,7 +8,7 @@ from kvtune.native.structs import Row, Struct, new_array, new_row
 from kvtune.traces.tree import Int32s
 
 
-class Pool(Struct):
+class FreeList(Struct):
     """Hands out numbers, returned ones first, so that a table's spare rows are never touched."""
 
     returned: Int32s
