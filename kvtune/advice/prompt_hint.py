@@ -5,16 +5,13 @@ from kvtune.analysis.breaks.faults import find_breakage
 from kvtune.analysis.breaks.lineage import Lineage
 from kvtune.records.choices import BreakKind
 from kvtune.records.common import Notice
-from kvtune.traces.trace import Trace
 
 _LEAST_LOST_SHARE = 0.05
 _LITTLE_REUSE_SHARE = 0.1
 
 
-def prompt_notices(trace: Trace) -> list[Notice]:
-    if not trace.origin.has_ids:
-        return []
-    lineage, input_tokens = Lineage.of(trace), trace.input_tokens.sum()
+def prompt_notices(lineage: Lineage) -> list[Notice]:
+    input_tokens = lineage.trace.input_tokens.sum()
     faults = (f for f in find_breakage(lineage).faults if f.kind is not BreakKind.NEW_VERSION)
     lost = share(sum(fault.lost_tokens for fault in faults), input_tokens)
     if lost >= _LEAST_LOST_SHARE:
@@ -24,7 +21,7 @@ def prompt_notices(trace: Trace) -> list[Notice]:
         )
         return [Notice("changed_prefixes", message)]
     # From ids alone, a prefix that has varied all along looks like new text.
-    has_text = "tokenizer" in trace.origin.settings
+    has_text = "tokenizer" in lineage.trace.origin.settings
     if has_text and share(lineage.seen_tokens.sum(), input_tokens) < _LITTLE_REUSE_SHARE:
         message = "These prompts share little. `kvtune explain` looks in their text for the reason."
         return [Notice("prompts_share_little", message)]

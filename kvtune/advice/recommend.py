@@ -23,6 +23,7 @@ from kvtune.advice.sizing.daily import per_day
 from kvtune.advice.sizing.size_up import size_up
 from kvtune.advice.tier_verdicts import drop_useless_tiers, tier_warnings, verdict_on
 from kvtune.advice.trials import write_rates_of
+from kvtune.analysis.breaks.lineage import Lineage
 from kvtune.analysis.caveats import trace_warnings
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Engine
@@ -93,7 +94,7 @@ def _recommend(
     if hybrid := base.serving.hybrid_setup(plan.tiers):
         warnings += hybrid_notices(hybrid, trace, question.hit_rule)
     warnings += (
-        prompt_notices(trace)
+        prompt_notices(Lineage.of(trace))
         + bench.notices
         + tier_warnings(search, plan)
         + last_turn_notices(search, plan)

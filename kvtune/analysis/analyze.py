@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kvtune.analysis import shape
 from kvtune.analysis.accounting import Accounting, share
 from kvtune.analysis.arrivals import arrivals_of
+from kvtune.analysis.breaks.lineage import Lineage
 from kvtune.analysis.caveats import base_settings, base_warnings, model_summary
 from kvtune.analysis.conversations import find_conversations
 from kvtune.analysis.lru_curve import Curve, LruCurve
@@ -39,6 +40,7 @@ def analyze(
     capacities: Sequence[Size] = (),
     windows_s: Sequence[float] = (),
     curve: Curve | None = None,
+    lineage: Lineage | None = None,
 ) -> Analysis:
     """A hybrid model needs a `curve` that pays for its resume points."""
     trace = accounting.trace
@@ -49,7 +51,11 @@ def analyze(
         return _lengths_only(accounting, [flag for flag, values in asked.items() if values])
     windows_s = windows_s or _default_windows_s(trace.arrival_s[-1])
     asked_blocks = [accounting.blocks_in(size) for size in capacities]
-    reuses = find_reuses(trace)
+    lineage = lineage or Lineage.of(trace)
+    reuses = lineage.reuses
+    conversations = (
+        find_conversations(trace, reuses) if _names_conversations(trace) else lineage.threads
+    )
     points = _REPLAYED_CURVE_POINTS if curve else _CURVE_POINTS
     curve = curve or LruCurve(accounting, reuses)
     plotted = curve.at_each(sorted({*asked_blocks, *_plotted(curve.unlimited_blocks, points)}))
@@ -69,7 +75,7 @@ def analyze(
         request_input_tokens=shape.spread_of(trace.input_tokens),
         request_output_tokens=shape.spread_of(trace.output_tokens),
         arrivals=arrivals_of(trace),
-        conversations=shape.conversation_stats(trace, reuses, find_conversations(trace, reuses)),
+        conversations=shape.conversation_stats(trace, reuses, conversations),
     )
 
 
@@ -92,13 +98,17 @@ def _lengths_only(accounting: Accounting, idle_flags: list[str]) -> Analysis:
         request_input_tokens=shape.spread_of(trace.input_tokens),
         request_output_tokens=shape.spread_of(trace.output_tokens),
         arrivals=arrivals_of(trace),
-        conversations=_named_conversations(trace),
+        conversations=_turn_stats(trace),
     )
 
 
-def _named_conversations(trace: Trace) -> ConversationStats | None:
+def _names_conversations(trace: Trace) -> bool:
+    return trace.conversation is not None and bool((trace.conversation != UNKNOWN).any())
+
+
+def _turn_stats(trace: Trace) -> ConversationStats | None:
     """Turns and their gaps need no ids, if the file names conversations. Footprints do."""
-    if trace.conversation is None or (trace.conversation == UNKNOWN).all():
+    if not _names_conversations(trace):
         return None
     reuses = find_reuses(trace)
     stats = shape.conversation_stats(trace, reuses, find_conversations(trace, reuses))

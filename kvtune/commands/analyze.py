@@ -22,17 +22,22 @@ def analyze(source: TraceSource, options: AnalyzeOptions, progress: Progress = S
     from kvtune.advice.prompt_hint import prompt_notices
     from kvtune.analysis.accounting import Accounting
     from kvtune.analysis.analyze import analyze
+    from kvtune.analysis.breaks.lineage import Lineage
 
     capacities = parsed_list("--capacity", options.capacity, parse_size)
     windows_s = parsed_list("--window", options.window, parse_duration_s)
     replica = options.replica()
     with progress.noting_compiles():
-        accounting = Accounting(source.load(progress), replica)
-        if replica and replica.model.is_hybrid and accounting.trace.origin.has_ids:
+        trace = source.load(progress)
+        accounting = Accounting(trace, replica)
+        if not trace.origin.has_ids:
+            return analyze(accounting, capacities, windows_s)
+        lineage = Lineage.of(trace)
+        if replica and replica.model.is_hybrid:
             from kvtune.advice.hybrid_analysis import analyze_hybrid
 
-            analysis = analyze_hybrid(accounting.trace, replica, capacities, windows_s)
+            analysis = analyze_hybrid(lineage, replica, capacities, windows_s)
         else:
-            analysis = analyze(accounting, capacities, windows_s)
-        analysis.warnings += prompt_notices(accounting.trace)
+            analysis = analyze(accounting, capacities, windows_s, lineage=lineage)
+        analysis.warnings += prompt_notices(lineage)
     return analysis

@@ -154,7 +154,8 @@ def _of_fleet(
     largest = sorted(
         (c for c in CAUSES if shares[c] >= _LEAST_CURED_SHARE), key=lambda c: -shares[c]
     )
-    chosen = list(islice(cures(largest, trace, fleet, breakage.result(), evictions), _MOST_CURES))
+    offered = cures(largest, trace, fleet, deployment, breakage.result(), evictions)
+    chosen = list(islice(offered, _MOST_CURES))
     sweeper.on_planned(len(chosen))
     remedies = [each for each in sweeper.map(tried, chosen) if (each.saved_prefill_time_s or 0) > 0]
     tiers = list(map(TierHits, deployment.plan.names, run.tier_hit_tokens().tolist()))

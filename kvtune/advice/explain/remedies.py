@@ -35,10 +35,10 @@ def cures(
     causes: Sequence[Cause],
     trace: Trace,
     fleet: FleetSpec,
+    now: Deployment,
     breakage: Breakage,
     evictions: Sequence[Eviction],
 ) -> Iterator[Cure]:
-    now = fleet.deploy(trace).deployment
     for cause in causes:
         if cause is Cause.CHANGED_PREFIX:
             yield Cure(cause, FIX_PROMPTS, _repaired(trace, breakage), now)

@@ -31,8 +31,9 @@ class Change(NamedTuple):
     deployment: Deployment
 
 
-def changes_to(fleet: FleetSpec, trace: Trace, goals: Sequence[Goal]) -> Iterator[Change]:
-    now = fleet.deploy(trace).deployment
+def changes_to(
+    fleet: FleetSpec, now: Deployment, trace: Trace, goals: Sequence[Goal]
+) -> Iterator[Change]:
     changes = [*_for_reuse(fleet, now, trace), *_of_hardware(fleet, goals)]
     for name, options, changed in changes:
         with suppress(InputError):  # the engine can't have it under a plan's policies

@@ -81,7 +81,8 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
     first = results[0]
     is_ailing = first.backlogs or (target_s is not None and first.ttft_p90_s > target_s)
     is_ailing = is_ailing or not all(goal.met for goal in first.goals)
-    tried = list(sweeper.map(remedy_by, changes_to(fleet, trace, slo) if is_ailing else ()))
+    changes = changes_to(fleet, deployment, trace, slo) if is_ailing else ()
+    tried = list(sweeper.map(remedy_by, changes))
     tried.sort(key=lambda change: shortfall(change, first))
 
     max_tokens = study.max_model_len or 1 << int(paged.kept_tokens.max() - 1).bit_length()
