@@ -8,7 +8,7 @@ from kvtune.records.baseline import Baseline
 from kvtune.records.choices import Objective
 from kvtune.records.latency import Goal
 from kvtune.records.media import Medium
-from kvtune.records.recommendation import Gate, Recommendation
+from kvtune.records.recommendation import Gate, PlanResult, Recommendation
 
 DEFAULT_MAX_REGRESSION = 0.01
 
@@ -37,8 +37,8 @@ class Limits:
 
 
 def check_gates(report: Recommendation, limits: Limits) -> list[Gate]:
-    subject = f"In the {'running' if report.running else 'recommended'} configuration"
-    gates = [gate_of(goal, subject) for goal in (report.running or report.recommended).goals]
+    judged, plan = _judged(report)
+    gates = [gate_of(goal, f"In the {judged} configuration") for goal in plan.goals]
     if limits.min_hit_ratio is not None:
         gates.append(_hit_ratio_gate(report, limits.min_hit_ratio))
     if limits.max_regret is not None:
@@ -48,9 +48,13 @@ def check_gates(report: Recommendation, limits: Limits) -> list[Gate]:
     return gates
 
 
+def _judged(report: Recommendation) -> tuple[str, PlanResult]:
+    return ("running", report.running) if report.running else ("recommended", report.recommended)
+
+
 def _hit_ratio_gate(report: Recommendation, limit: float) -> Gate:
-    ratio = (report.running or report.recommended).token_hit_ratio
-    judged = "running" if report.running else "recommended"
+    judged, plan = _judged(report)
+    ratio = plan.token_hit_ratio
     message = (
         f"The {judged} configuration hits {ratio:.2%} of input tokens; the minimum is {limit:.2%}."
     )
@@ -69,8 +73,8 @@ def _regret_gate(report: Recommendation, limit: float) -> Gate:
 
 def _baseline_gates(report: Recommendation, baseline: Baseline, limit: float) -> list[Gate]:
     """Each report stands for its running configuration, or else for its recommendation."""
-    judged = "running" if report.running else "recommended"
-    new, old = report.running or report.recommended, baseline.running or baseline.recommended
+    judged, new = _judged(report)
+    old = baseline.running or baseline.recommended
     new_us = 1e6 * new.prefill_time_s / new.input_tokens
     old_us = 1e6 * old.prefill_time_s / (old.input_tokens or baseline.trace.input_tokens)
     differences = _differences(report, baseline)

@@ -1,16 +1,13 @@
 from kvtune.commands.hardware import ServerOptions
 from kvtune.commands.knobs import KnobOptions
 from kvtune.commands.options import option, share, switch
-from kvtune.commands.parsing import parsed_document
-from kvtune.commands.plan import PLAN, other_trace_message, planned_trace
+from kvtune.commands.plan import PLAN, other_trace_notices, planned_trace, read_plan
 from kvtune.commands.progress import SILENT, Progress
 from kvtune.commands.source import TraceSource
-from kvtune.commands.sweep import JOBS
+from kvtune.commands.sweep import JOBS, local_sweeper
 from kvtune.records.choices import RouterName
-from kvtune.records.common import Notice
 from kvtune.records.explanation import Explanation
 from kvtune.records.fleet_size import FleetSize
-from kvtune.records.plan import StoredPlan
 from kvtune.records.recommendation import Recommendation
 
 # With any of these, the question is about a deployment and not about an unlimited cache.
@@ -35,19 +32,16 @@ def explain(
     kvtune explain requests.jsonl --model qwen3-32b --hbm 100GiB
     """
     from kvtune.advice.explain.explain import Inquiry, explain
-    from kvtune.sim.sweep import Sweeper, available_cores
 
-    plan = None if options.plan is None else parsed_document("--plan", options.plan, StoredPlan)
+    plan = read_plan(options.plan)
     is_unlimited = not (options.knobs() or options.given().keys() & _OF_A_DEPLOYMENT.split())
     fleet = None
     if not is_unlimited or options.replica():
         fleet = options.fleet(plan, router=options.router, knobs=options.knobs())
     inquiry = Inquiry(fleet, is_unlimited, options.show_text, options.max_changed_prefix)
     source = source.with_content()
-    trace = planned_trace(source, plan, progress) if plan else source.load(progress)
-    with progress.noting_compiles(), progress.bar("Simulating") as bar:
-        sweeper = Sweeper(options.jobs or available_cores(), bar.extend, bar.advance)
+    trace = planned_trace(source, plan, progress)
+    with local_sweeper(options.jobs, progress, "Simulating") as sweeper:
         report = explain(trace, inquiry, sweeper)
-    if plan and not source.shaping.given() and (message := other_trace_message(trace, plan)):
-        report.warnings.append(Notice("plan_for_another_trace", message))
+    report.warnings += other_trace_notices(source, trace, plan)
     return report

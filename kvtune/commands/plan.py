@@ -8,11 +8,12 @@ import msgspec
 
 from kvtune.commands.goals import LatencyOptions
 from kvtune.commands.options import FileUse, Options, option
+from kvtune.commands.parsing import parsed_document
 from kvtune.commands.progress import Progress
 from kvtune.commands.shaping import ShapingOptions
 from kvtune.commands.source import ReadingOptions, TraceSource
 from kvtune.errors import InputError
-from kvtune.records.common import Settings
+from kvtune.records.common import Document, Notice, Settings
 from kvtune.records.latency import Goal
 from kvtune.records.plan import StoredPlan
 from kvtune.records.prices import Prices
@@ -39,9 +40,15 @@ _OPTION_OF_KEY = {
 }
 
 
-def planned_trace(source: TraceSource, plan: StoredPlan, progress: Progress) -> "Trace":
+def read_plan(given: str | Document | None) -> StoredPlan | None:
+    return None if given is None else parsed_document("--plan", given, StoredPlan)
+
+
+def planned_trace(source: TraceSource, plan: StoredPlan | None, progress: Progress) -> "Trace":
     from kvtune.traces.options import no_effect_notice
 
+    if plan is None:
+        return source.load(progress)
     given = source.reading.given()
     reading = _planned(ReadingOptions, plan.reading | given)
     if reading != source.reading:
@@ -76,6 +83,15 @@ def planned_prices(plan: StoredPlan) -> Prices:
 
 def planned_goals(plan: StoredPlan) -> list[Goal]:
     return _planned(LatencyOptions, {"slo": plan.settings.get("slo")}).latency_goals()
+
+
+def other_trace_notices(
+    source: TraceSource, trace: "Trace", plan: StoredPlan | None
+) -> list[Notice]:
+    """A user who shapes the trace knows that it is no longer the plan's."""
+    if plan and not source.shaping.given() and (message := other_trace_message(trace, plan)):
+        return [Notice("plan_for_another_trace", message)]
+    return []
 
 
 def other_trace_message(trace: "Trace", plan: StoredPlan) -> str | None:

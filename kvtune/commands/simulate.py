@@ -2,22 +2,21 @@ from kvtune.commands.goals import LatencyOptions, PriceOptions
 from kvtune.commands.hardware import ServerOptions
 from kvtune.commands.knobs import PAGE_SIZE, STEP_TOKENS, KnobOptions
 from kvtune.commands.options import Options, Texts, option, share, switch
-from kvtune.commands.parsing import parse_router, parsed_document, parsed_if_given, parsed_list
+from kvtune.commands.parsing import parse_router, parsed_if_given, parsed_list
 from kvtune.commands.plan import (
     PLAN,
-    other_trace_message,
+    other_trace_notices,
     planned_goals,
     planned_prices,
     planned_trace,
+    read_plan,
 )
 from kvtune.commands.progress import SILENT, Progress
 from kvtune.commands.source import TraceSource
-from kvtune.commands.sweep import JOBS
+from kvtune.commands.sweep import JOBS, local_sweeper
 from kvtune.errors import InputError
 from kvtune.records.choices import ArrivalRule, RouterName, SchedulePolicy
-from kvtune.records.common import Notice
 from kvtune.records.fleet_size import FleetSize
-from kvtune.records.plan import StoredPlan
 from kvtune.records.recommendation import Recommendation
 from kvtune.records.simulation import SimulationReport
 from kvtune.units import parse_duration_s
@@ -79,7 +78,6 @@ def simulate(
     kvtune simulate trace.jsonl --model qwen3-32b --tp 2 --replicas 8
     """
     from kvtune.advice.simulate.study import Study, simulate
-    from kvtune.sim.sweep import Sweeper, available_cores
 
     routers = parsed_list("--router", options.router, parse_router)
     target_s = parsed_if_given("--ttft-target", options.ttft_target, parse_duration_s)
@@ -89,7 +87,7 @@ def simulate(
             "--concurrency sets the load itself, so it can't go with --ttft-target, "
             "--admission-limit or --arrivals. Drop one."
         )
-    plan = None if options.plan is None else parsed_document("--plan", options.plan, StoredPlan)
+    plan = read_plan(options.plan)
     fleet = options.fleet(
         plan,
         router=routers[0] if routers else None,
@@ -103,10 +101,8 @@ def simulate(
     prices, goals = options.prices(planned_prices(plan) if plan else None), options.latency_goals()
     slo = goals or (planned_goals(plan) if plan else [])
     study = Study(routers[1:], target_s, prices, options.max_model_len, slo, is_gated=bool(goals))
-    trace = planned_trace(source, plan, progress) if plan else source.load(progress)
-    with progress.noting_compiles(), progress.bar("Simulating") as bar:
-        sweeper = Sweeper(options.jobs or available_cores(), bar.extend, bar.advance)
+    trace = planned_trace(source, plan, progress)
+    with local_sweeper(options.jobs, progress, "Simulating") as sweeper:
         report = simulate(trace, fleet, study, sweeper)
-    if plan and not source.shaping.given() and (message := other_trace_message(trace, plan)):
-        report.warnings.append(Notice("plan_for_another_trace", message))
+    report.warnings += other_trace_notices(source, trace, plan)
     return report

@@ -6,7 +6,14 @@ from kvtune.commands.extras import require_extra
 from kvtune.commands.hardware import CALIBRATION
 from kvtune.commands.options import FileUse, Options, option, share, switch
 from kvtune.commands.parsing import parsed, parsed_document
-from kvtune.commands.plan import PLAN, other_trace_message, planned_goals, planned_trace
+from kvtune.commands.plan import (
+    PLAN,
+    other_trace_message,
+    other_trace_notices,
+    planned_goals,
+    planned_trace,
+    read_plan,
+)
 from kvtune.commands.progress import SILENT, Progress
 from kvtune.commands.source import TraceSource
 from kvtune.errors import InputError
@@ -98,12 +105,12 @@ def _on_server(
     timeout_s = parsed("--timeout", options.timeout or _TIMEOUT, parse_duration_s)
     if not timeout_s:
         raise InputError(f"--timeout is 0. Give a time like {_TIMEOUT}.")
-    plan = None if options.plan is None else parsed_document("--plan", options.plan, StoredPlan)
+    plan = read_plan(options.plan)
     if options.write_calibration and not plan:
         raise InputError("--write-calibration needs the server's model and GPUs. Add --plan.")
     fleet = _planned_fleet(plan, options) if plan else None
     target = Target(endpoint, find_model(endpoint, options.served_model, timeout_s), timeout_s)
-    trace = planned_trace(source, plan, progress) if plan else source.load(progress)
+    trace = planned_trace(source, plan, progress)
     require_ids(trace, "validate")
     with progress.noting_compiles():
         goals = planned_goals(plan) if plan else []
@@ -111,8 +118,7 @@ def _on_server(
         progress.note(trial.announcement(target))
         with progress.bar("Sending") as bar:
             report, calibrate = trial.run(target, bar.set)
-    if plan and not source.shaping.given() and (message := other_trace_message(trace, plan)):
-        report.warnings.append(Notice("plan_for_another_trace", message))
+    report.warnings += other_trace_notices(source, trace, plan)
     if not plan and (options.model or options.calibration):
         message = "--model and --calibration have no effect without --plan."
         report.warnings.append(Notice("no_plan", message))

@@ -38,7 +38,7 @@ def analysis_page(analysis: Analysis) -> Page:
     chart = Section("Input tokens hit, by the size of an LRU cache", [_curve(analysis, ceiling)])
     sections = [Section("", [_sizes(analysis, ceiling), _pace(analysis)])]
     # Sizes that were asked for take the chart's place on the screen.
-    (details if asked(analysis) else sections).insert(0, chart)
+    (details if asked_results(analysis) else sections).insert(0, chart)
     return Page(_answer(analysis, ceiling), sections, details, subject)
 
 
@@ -53,7 +53,7 @@ def _answer(analysis: Analysis, ceiling: CacheResult) -> str:
     )
 
 
-def asked(analysis: Analysis) -> list[CacheResult]:
+def asked_results(analysis: Analysis) -> list[CacheResult]:
     asked_blocks = analysis.settings["capacities_blocks"]
     return [result for result in analysis.lru_curve if result.capacity_blocks in asked_blocks]
 
@@ -65,7 +65,7 @@ def _curve(analysis: Analysis, ceiling: CacheResult) -> Chart:
 
 
 def _sizes(analysis: Analysis, ceiling: CacheResult) -> Table:
-    marks = [("as asked", result) for result in asked(analysis)]
+    marks = [("as asked", result) for result in asked_results(analysis)]
     marks += [(f"{n.ceiling_ratio:.0%} of hits", n.for_hits) for n in analysis.capacity_needed]
     marks.append(("everything", ceiling))
     rows = [

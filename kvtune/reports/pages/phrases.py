@@ -13,6 +13,10 @@ def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.1%}"
 
 
+def time_of(time_s: float | None) -> str:
+    return "-" if time_s is None else format_duration(time_s)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

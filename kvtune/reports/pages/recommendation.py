@@ -4,7 +4,7 @@ import math
 
 from kvtune.records.choices import Objective, Placement
 from kvtune.records.media import Medium
-from kvtune.records.recommendation import Gain, Recommendation, TierResult
+from kvtune.records.recommendation import Gain, PlanResult, Recommendation, TierResult
 from kvtune.reports.page import Bullets, Page, Part, Section, Table
 from kvtune.reports.pages.launches import launch_details, launch_parts
 from kvtune.reports.pages.phrases import fleet_of, gate_lines, percent, subject_of, trace_sentence
@@ -47,6 +47,15 @@ def recommendation_page(advice: Recommendation) -> Page:
     )
 
 
+def plans_of(advice: Recommendation) -> dict[str, PlanResult]:
+    plans = {
+        "Default": advice.default,
+        "Running": advice.running,
+        "Recommended": advice.recommended,
+    }
+    return {name: plan for name, plan in plans.items() if plan}
+
+
 def _failed_gates(advice: Recommendation) -> str:
     failed = sum(not gate.passed for gate in advice.gates)
     return f"{failed} of {len(advice.gates)} gates failed." if failed else ""
@@ -87,11 +96,6 @@ def _setting(tier: TierResult) -> str:
 
 def _comparison(advice: Recommendation) -> Table:
     is_fleet = advice.settings["replicas"] > 1
-    plans = {
-        "Default": advice.default,
-        "Running": advice.running,
-        "Recommended": advice.recommended,
-    }
     return Table.of(
         [
             {
@@ -105,8 +109,8 @@ def _comparison(advice: Recommendation) -> Table:
                 ),
             }
             | ({} if plan.cost_per_day is None else {"Cost a day": f"{plan.cost_per_day:,.2f}"})
-            for label, plan in plans.items()
-            if plan and (label == "Recommended" or plan != advice.recommended)
+            for label, plan in plans_of(advice).items()
+            if label == "Recommended" or plan != advice.recommended
         ]
     )
 

@@ -2,7 +2,7 @@
 
 from kvtune.records.validation import Latencies, ServerRun, Validation
 from kvtune.reports.page import Bullets, Page, Section, Table
-from kvtune.reports.pages.phrases import counted, fleet_of, percent, trace_sentence
+from kvtune.reports.pages.phrases import counted, fleet_of, percent, time_of, trace_sentence
 from kvtune.units import format_count, format_duration
 
 ARM_TITLES = {
@@ -31,10 +31,6 @@ def server_page(result: Validation, run: ServerRun) -> Page:
         if brief != lines:
             details.insert(0, Section("Failures in full", [Bullets(lines)]))
     return Page(answer, sections, details, _subject(result, run))
-
-
-def time_of(time_s: float | None) -> str:
-    return "-" if time_s is None else format_duration(time_s)
 
 
 def hit_ratios(result: Validation, run: ServerRun) -> dict[str, float | None]:

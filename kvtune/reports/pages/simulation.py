@@ -2,7 +2,6 @@
 
 import math
 
-from kvtune.records.latency import GoalResult
 from kvtune.records.simulation import (
     AllocatorResult,
     Backlog,
@@ -13,7 +12,14 @@ from kvtune.records.simulation import (
     SimulationReport,
 )
 from kvtune.reports.page import Bullets, Chart, Page, Section, Table
-from kvtune.reports.pages.phrases import fleet_of, gate_lines, percent, subject_of, trace_sentence
+from kvtune.reports.pages.phrases import (
+    fleet_of,
+    gate_lines,
+    percent,
+    subject_of,
+    time_of,
+    trace_sentence,
+)
 from kvtune.units import format_count, format_duration, three_digits
 
 _CAUSES = {
@@ -56,11 +62,12 @@ def _answer(report: SimulationReport) -> str:
     missed = [goal for goal in first.goals if not goal.met]
     if (clients := report.settings["concurrency"]) and not missed:
         return _benchmark_answer(report, min(clients, first.served_requests))
-    state, worst = _state(first, report.trace.requests), max(missed, key=_ratio, default=None)
+    state = _state(first, report.trace.requests)
+    worst = max(missed, key=lambda goal: goal.ratio, default=None)
     if worst:
-        state = _missing(f"its goal of {_time(worst.limit_s)}", state)
+        state = _missing(f"its goal of {time_of(worst.limit_s)}", state)
     elif target_s is not None and first.ttft_p90_s > target_s:
-        state = _missing(f"the target of {_time(target_s)}", state)
+        state = _missing(f"the target of {time_of(target_s)}", state)
     elif failed := sum(not gate.passed for gate in report.gates):
         return f"{failed} of {len(report.gates)} gates failed, under other routers than the first."
 
@@ -71,16 +78,12 @@ def _answer(report: SimulationReport) -> str:
     answer = f"The fleet{_under(first, report)} {state}."
     if figure_s(first) == math.inf:
         return answer
-    answer += f" Its {worst.words if worst else 'p90 TTFT'} is {_time(figure_s(first))}"
+    answer += f" Its {worst.words if worst else 'p90 TTFT'} is {time_of(figure_s(first))}"
     ways = {f"--router {result.router}": figure_s(result) for result in report.results}
     ways |= {" ".join(remedy.options): figure_s(remedy) for remedy in report.remedies}
     best = min(ways, key=ways.__getitem__)
     gains = ways[best] < figure_s(first)
-    return f"{answer}; {best} makes it {_time(ways[best])}." if gains else f"{answer}."
-
-
-def _ratio(goal: GoalResult) -> float:
-    return goal.ratio
+    return f"{answer}; {best} makes it {time_of(ways[best])}." if gains else f"{answer}."
 
 
 def _missing(goal: str, state: str) -> str:
@@ -92,8 +95,8 @@ def _benchmark_answer(report: SimulationReport, clients: int) -> str:
     result, requests = report.results[0], report.trace.requests
     answer = (
         f"At a concurrency of {clients:,}{_under(result, report)}, mean TTFT is "
-        f"{_time(result.ttft_mean_s)} and mean TPOT is "
-        f"{_time(result.tpot_mean_s)}, for {_rate(result)} output tokens a second."
+        f"{time_of(result.ttft_mean_s)} and mean TPOT is "
+        f"{time_of(result.tpot_mean_s)}, for {_rate(result)} output tokens a second."
     )
     is_ailing = result.backlogs or result.rejected_requests
     return f"The fleet {_state(result, requests)}. {answer}" if is_ailing else answer
@@ -139,17 +142,13 @@ def _under(result: RouterResult, report: SimulationReport) -> str:
     return f" with {result.router} routing" if report.settings["replicas"] > 1 else ""
 
 
-def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else format_duration(seconds)
-
-
 def _service_row(service: Service) -> dict[str, str]:
     row = {"Output/s": _rate(service), "Hits": percent(service.token_hit_ratio)}
     if service.goals:
-        row |= {goal.words: _time(goal.value_s) for goal in service.goals}
+        row |= {goal.words: time_of(goal.value_s) for goal in service.goals}
     else:
-        row["TTFT p50"] = _time(service.ttft_p50_s)
-        row |= {"p90": _time(service.ttft_p90_s), "p99": _time(service.ttft_p99_s)}
+        row["TTFT p50"] = time_of(service.ttft_p50_s)
+        row |= {"p90": time_of(service.ttft_p90_s), "p99": time_of(service.ttft_p99_s)}
     if service.cost_per_million_tokens is not None:
         row["Cost/Mtok"] = f"{service.cost_per_million_tokens:.3g}"
     return row
@@ -166,8 +165,8 @@ def _pressure_table(report: SimulationReport) -> Table:
         [
             {
                 "Router": result.router,
-                "Token gap p50": _time(result.inter_token_p50_s),
-                "p99": _time(result.inter_token_p99_s),
+                "Token gap p50": time_of(result.inter_token_p50_s),
+                "p99": time_of(result.inter_token_p99_s),
                 "Queue": f"{result.mean_waiting_requests:,.1f}",
                 "Preempted": f"{result.preemptions:,}",
                 "Recomputed": format_count(result.recomputed_tokens),

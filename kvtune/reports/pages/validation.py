@@ -2,8 +2,8 @@
 
 from kvtune.records.validation import Gain, Validation, Verdict
 from kvtune.reports.page import Bullets, Page, Section, Table
-from kvtune.reports.pages.phrases import percent, subject_of, trace_sentence
-from kvtune.reports.pages.server_validation import server_page, time_of
+from kvtune.reports.pages.phrases import percent, subject_of, time_of, trace_sentence
+from kvtune.reports.pages.server_validation import server_page
 
 
 def validation_page(result: Validation) -> Page:

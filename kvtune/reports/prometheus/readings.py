@@ -12,6 +12,7 @@ from kvtune.records.replay import Replay
 from kvtune.records.retention import Retention
 from kvtune.records.simulation import SimulationReport
 from kvtune.records.validation import FailureKind, ServerRun, Validation, Verdict
+from kvtune.reports.pages.analysis import asked_results
 from kvtune.reports.pages.server_validation import hit_ratios
 from kvtune.reports.pages.validation import is_counted
 
@@ -78,14 +79,10 @@ def _analysis(analysis: Analysis) -> Readings:
     if ceiling := analysis.unlimited:
         yield {}, {"analyze_max_token_hit_ratio": ceiling.token_hit_ratio}
         yield {}, {"analyze_max_compute_saved_ratio": ceiling.compute_saved_ratio}
-    for point in analysis.lru_curve:
-        # The curve's other points move with the trace, and would be new series on every run.
-        if point.capacity_blocks in analysis.settings["capacities_blocks"]:
-            tokens = point.capacity_blocks * block_tokens
-            yield (
-                {"capacity_tokens": tokens},
-                {"analyze_lru_token_hit_ratio": point.token_hit_ratio},
-            )
+    # The curve's other points move with the trace, and would be new series on every run.
+    for point in asked_results(analysis):
+        tokens = point.capacity_blocks * block_tokens
+        yield {"capacity_tokens": tokens}, {"analyze_lru_token_hit_ratio": point.token_hit_ratio}
     for each in analysis.working_set:
         labels: dict[str, object] = {"window_seconds": f"{each.window_s:.15g}"}
         yield labels, {"analyze_working_set_peak_tokens": each.peak_blocks * block_tokens}

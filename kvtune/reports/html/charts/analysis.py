@@ -3,7 +3,7 @@
 from kvtune.records.analysis import Analysis
 from kvtune.reports.html.charts.canvas import Plot, add_series, canvas, colour, time_axis
 from kvtune.reports.html.charts.capacity import SizeScale, lru_figure, measures_of
-from kvtune.reports.pages.analysis import asked
+from kvtune.reports.pages.analysis import asked_results
 from kvtune.reports.pages.phrases import capacity_of, size_of
 from kvtune.units import format_duration
 
@@ -16,7 +16,9 @@ def _by_capacity(analysis: Analysis) -> list[Plot]:
     if analysis.unlimited is None or not analysis.unlimited.hit_blocks:
         return []
     scale, need = SizeScale.of(analysis), analysis.capacity_needed[0]
-    marks = {capacity_of(result, analysis): result.capacity_blocks for result in asked(analysis)}
+    marks = {
+        capacity_of(result, analysis): result.capacity_blocks for result in asked_results(analysis)
+    }
     needed = f"{need.ceiling_ratio:.0%} of hits: {capacity_of(need.for_hits, analysis)}"
     marks[needed] = need.for_hits.capacity_blocks
     # With the table's rows among its points, the line passes through them.

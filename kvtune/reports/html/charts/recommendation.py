@@ -23,6 +23,7 @@ from kvtune.reports.html.charts.capacity import (
 )
 from kvtune.reports.html.charts.sources import sources_plot
 from kvtune.reports.pages.phrases import capacity_of, percent
+from kvtune.reports.pages.recommendation import plans_of
 from kvtune.units import format_bytes, format_duration
 
 _SAME_SIZE_FACTOR = 1.05  # a size in whole blocks is rounded
@@ -44,24 +45,15 @@ _CAPTIONS = {
 def recommendation_charts(advice: Recommendation) -> list[Plot]:
     sources = [
         (name, plan.token_hit_ratio, {tier.tier.upper(): tier.hit_tokens for tier in plan.tiers})
-        for name, plan in _plans(advice).items()
+        for name, plan in plans_of(advice).items()
     ]
     has_reuse = any(result.hit_blocks for result in advice.sizing.lru_curve)
     curves = [_by_capacity(advice, measure) for measure in _CAPTIONS] if has_reuse else []
     return [*curves, _prefill_time(advice), sources_plot(sources)]
 
 
-def _plans(advice: Recommendation) -> dict[str, PlanResult]:
-    plans = {
-        "Default": advice.default,
-        "Running": advice.running,
-        "Recommended": advice.recommended,
-    }
-    return {name: plan for name, plan in plans.items() if plan}
-
-
 def _by_capacity(advice: Recommendation, measure: Measure) -> Plot:
-    plans, scale, oracle = _plans(advice), SizeScale.of(advice), advice.headroom
+    plans, scale, oracle = plans_of(advice), SizeScale.of(advice), advice.headroom
     tiers = [tier for plan in plans.values() for tier in plan.tiers]
     block_bytes = [tier.capacity_bytes / max(tier.capacity_blocks, 1) for tier in tiers]
     if max(block_bytes) > _SAME_SIZE_FACTOR * min(block_bytes):
@@ -96,7 +88,7 @@ def _prefill_time(advice: Recommendation) -> Plot:
     rows: list[tuple[str, float, dict[str, float]]] = [
         ("No cache", advice.uncached_prefill_time_s, {})
     ]
-    for name, plan in _plans(advice).items():
+    for name, plan in plans_of(advice).items():
         rows.append((name, plan.prefill_time_s, {t.tier: t.load_time_s for t in plan.tiers}))
     x_axis, unit_s = time_axis(max(total_s for _, total_s, _ in rows))
     figure = rows_canvas(

@@ -2,8 +2,8 @@
 
 from kvtune.records.validation import ServerRun, Validation
 from kvtune.reports.html.charts.canvas import BLUE, GREY, RATIO_AXIS, Plot, add_bars, rows_canvas
-from kvtune.reports.pages.phrases import percent
-from kvtune.reports.pages.server_validation import ARM_TITLES, hit_ratios, time_of
+from kvtune.reports.pages.phrases import percent, time_of
+from kvtune.reports.pages.server_validation import ARM_TITLES, hit_ratios
 from kvtune.reports.pages.validation import is_counted
 
 
