@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kvtune.analysis.accounting import share
 from kvtune.analysis.breaks.faults import Breakage
 from kvtune.analysis.breaks.lineage import Lineage
+from kvtune.models.cost import CostModel
 from kvtune.records.explanation import Cause
 from kvtune.traces.shaping.steps import id_tokens
 from kvtune.traces.tree import Floats, Int64s
@@ -43,6 +45,15 @@ class Attribution:
         end = np.clip(end, start, limit)
         self.add(cause, start, end)
         return end
+
+    def shares(self, input_tokens: int) -> dict[Cause, float]:
+        totals = zip(CAUSES, self.tokens.sum(axis=1), strict=True)
+        return {cause: share(tokens, input_tokens) for cause, tokens in totals}
+
+
+def prefix_time_s(cost: CostModel, tokens: Int64s, gpus: int = 1) -> Floats:
+    attention_s = cost.replica.model.attention_flops(tokens) / cost.attention_flops_per_s
+    return np.asarray(gpus * (tokens * cost.token_s + attention_s))
 
 
 def add_unseen(attribution: Attribution, lineage: Lineage, breakage: Breakage) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from kvtune.advice.explain.attribution import PrefixTime
 from kvtune.analysis.breaks.faults import Breakage, Fault
 from kvtune.analysis.breaks.lineage import Lineage
-from kvtune.analysis.breaks.passages import shortened
+from kvtune.analysis.breaks.places import place_of, shortened
 from kvtune.analysis.breaks.table import CONFIDENCES
 from kvtune.records.choices import BreakKind
 from kvtune.records.explanation import Confidence, Finding
@@ -41,7 +41,7 @@ def describe(
     trace, rows, example = lineage.trace, fault.requests, breakage.breaks[fault.example]
     tenant = _common(trace.tenant, rows)
     position_tokens = int(lineage.end_tokens[example.fork_run])
-    place = breakage.comparer and breakage.comparer.place(fault.example, int(example.earlier))
+    place = trace.content and place_of(trace.content, fault.example, int(example.earlier))
     since_s, gpu_hours = float(trace.arrival_s[rows[0]]), None
     if gpu_time_s and fault.kind is not BreakKind.NEW_VERSION and trace.arrival_s[-1] > since_s:
         seen = lineage.seen_tokens[rows]

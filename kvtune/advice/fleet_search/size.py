@@ -6,30 +6,27 @@ from dataclasses import dataclass
 
 from msgspec.structs import asdict
 
-from kvtune.advice.costs import fleet_bytes, unpriced_notices
 from kvtune.advice.fleet_search.floors import Unloaded, worst_ratio
 from kvtune.advice.fleet_search.margin import Margin, has_margin
 from kvtune.advice.fleet_search.moves import Moves
 from kvtune.advice.fleet_search.outcomes import GoalTrial, Outcomes
+from kvtune.advice.fleet_search.results import (
+    candidate_of,
+    fleet_warnings,
+    order_of,
+    searched_settings,
+)
 from kvtune.advice.fleet_search.search import FleetSearch
 from kvtune.advice.fleet_search.space import Choice, Space
-from kvtune.advice.fleet_spec import Deployed
 from kvtune.advice.latency import gate_of
 from kvtune.advice.launches import Launches, launches
-from kvtune.advice.trials import write_rates_of
-from kvtune.analysis.caveats import trace_warnings
 from kvtune.errors import InputError
 from kvtune.models.time_errors import typical_errors
-from kvtune.records.choices import HitRule
-from kvtune.records.common import Notice
-from kvtune.records.fleet_size import Candidate, FleetSize, Limit, OrderItem, UsersHeadroom
+from kvtune.records.fleet_size import Candidate, FleetSize, Limit, UsersHeadroom
 from kvtune.records.latency import Goal
-from kvtune.records.media import Medium
-from kvtune.records.prices import GPUS, Prices
-from kvtune.sim.hybrid_caveats import hybrid_notices
+from kvtune.records.prices import Prices
 from kvtune.sim.sweep import Report, Sweeper
 from kvtune.traces.trace import Trace
-from kvtune.units import format_duration
 
 _FLOOR_SLACK = 1.02  # the floor takes a prompt's steps as equal, which they aren't quite
 _MORE_USERS = ((1.05, 1.1), (1.2, 1.35), (1.5, 2.0))
@@ -71,19 +68,21 @@ def size_fleet(trace: Trace, question: SizeQuestion, sweeper: Sweeper) -> FleetS
             safe = _safe(search, best, errors)
     limited = outcomes.done[fewer or shown]
     start = launches(deployed, deployment.plan) if best else Launches(None, None, None)
-    candidates: dict[Choice | None, Candidate] = {c: _candidate(outcomes, c) for c in outcomes.done}
+    candidates: dict[Choice | None, Candidate] = {
+        c: candidate_of(outcomes, c) for c in outcomes.done
+    }
     settings = trace.origin.settings | deployment.settings() | asdict(prices)
     settings |= {
         "engine": space.shapes[0].engine,
         "slo": [goal.text for goal in goals],
         "time_error_ratios": errors,
-        "searched": _searched(search),
+        "searched": searched_settings(search),
     }
     subject = "In the cheapest fleet" if best else "In the nearest fleet"
     return FleetSize(
         command="size",
         settings=settings,
-        warnings=_warnings(outcomes, shown, deployed, is_pick=bool(best)),
+        warnings=fleet_warnings(outcomes, shown, deployed, is_pick=bool(best)),
         trace=trace.summary(),
         model=deployment.cost.replica.summary(),
         reachable=bool(best),
@@ -95,7 +94,7 @@ def size_fleet(trace: Trace, question: SizeQuestion, sweeper: Sweeper) -> FleetS
         limit=Limit((fewer or shown).servers, limited.worst_goal, *limited.bottleneck),
         floors=floors[shown.shape],
         users_headroom=_users_headroom(question, best, sweeper) if best else None,
-        order=_order(deployed, trace, prices) if best else [],
+        order=order_of(deployed, trace, prices) if best else [],
         gates=[gate_of(goal, subject) for goal in outcome.result.goals],
         tiers=outcome.result.tiers if best else [],
         engine_args=start.replica.args if start.replica else [],
@@ -165,76 +164,3 @@ def _users_headroom(question: SizeQuestion, best: Choice, sweeper: Sweeper) -> U
                     return UsersHeadroom(most, is_lower_bound=False)
                 most = factor
     return UsersHeadroom(most, is_lower_bound=True)
-
-
-def _candidate(outcomes: Outcomes, choice: Choice) -> Candidate:
-    outcome, replica = outcomes.done[choice], outcomes.space.shapes[choice.shape].cost.replica
-    result, has_ids = outcome.result, outcomes.trial.trace.origin.has_ids
-    sizes_bytes = {tier.tier: tier.capacity_bytes for tier in result.tiers}
-    return Candidate(
-        replicas=choice.servers,
-        prefill_replicas=choice.prefill_servers,
-        gpu=replica.gpu.name,
-        tp=replica.tp,
-        gpus=outcomes.expense(choice)[1],
-        kv_dtype=replica.kv_dtype,
-        router=choice.router,
-        dram_bytes=sizes_bytes.get(Medium.DRAM, 0),
-        ssd_bytes=sizes_bytes.get(Medium.SSD, 0),
-        shared_bytes=sizes_bytes.get(Medium.SHARED, 0),
-        policies={tier.tier: tier.policy for tier in result.tiers},
-        token_hit_ratio=result.token_hit_ratio if has_ids else None,
-        ttft_p50_s=result.ttft_p50_s,
-        ttft_p90_s=result.ttft_p90_s,
-        ttft_p99_s=result.ttft_p99_s,
-        tpot_mean_s=outcome.tpot_mean_s,
-        rejected_requests=outcome.rejected_requests,
-        goals=result.goals,
-        meets_slo=outcome.worst_goal.met,
-        cost_per_month=outcomes.cost_per_month(choice),
-    )
-
-
-def _order(deployed: Deployed, trace: Trace, prices: Prices) -> list[OrderItem]:
-    gpus, memory = deployed.deployment.gpus, fleet_bytes(deployed.deployment, trace.block_tokens)
-    costs = prices.costs_per_month(gpus, memory)
-    return [OrderItem(item, n, costs.get(item)) for item, n in ({GPUS: gpus} | memory).items()]
-
-
-def _searched(search: FleetSearch) -> dict[str, object]:
-    space, replicas = (
-        search.space,
-        [u.deployment.cost.replica for u in search.moves.unloaded.values()],
-    )
-    return {
-        "gpus": list(dict.fromkeys(replica.gpu.name for replica in replicas)),
-        "tp": sorted({replica.tp for replica in replicas}),
-        "kv_dtypes": list(dict.fromkeys(replica.kv_dtype for replica in replicas)),
-        "routers": list(space.routers),
-        "tiers": space.free_tiers(0),
-        "most_replicas": space.most_servers,
-    }
-
-
-def _warnings(outcomes: Outcomes, shown: Choice, deployed: Deployed, is_pick: bool) -> list[Notice]:
-    trace, outcome, deployment = outcomes.trial.trace, outcomes.done[shown], deployed.deployment
-    warnings = trace_warnings(trace, is_scheduled=True) + deployed.notices + outcome.notices
-    if (hybrid := deployment.hybrid) and trace.origin.has_ids:
-        warnings += hybrid_notices(hybrid, trace, HitRule.PREFIX)
-    if outcome.rejected_requests:
-        message = (
-            f"{outcome.rejected_requests:,} requests don't fit in any of these replicas' HBM with "
-            "their output. They are refused, and count as missing the goal."
-        )
-        warnings.append(Notice("requests_rejected", message))
-    if is_pick and outcome.is_overloaded:
-        message = (
-            "The pick is overloaded: a queue stands for much of the run. If this load lasts longer "
-            f"than the trace's {format_duration(trace.arrival_s[-1])}, it may miss the goal."
-        )
-        warnings.append(Notice("overloaded", message))
-    if is_pick:
-        rates = write_rates_of(outcome.result, deployment.replicas, float(trace.arrival_s[-1]))
-        warnings += deployed.engine.caveats(deployment.plan, rates)
-        warnings += unpriced_notices(deployment, outcomes.prices[shown.shape])
-    return warnings

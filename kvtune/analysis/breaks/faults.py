@@ -36,7 +36,6 @@ class Fault(NamedTuple):
 class Breakage(NamedTuple):
     breaks: Table
     faults: list[Fault]  # worst first
-    comparer: Comparer | None
 
     @property
     def changed_tokens(self) -> Int64s:
@@ -46,7 +45,7 @@ class Breakage(NamedTuple):
 
 def find_breakage(lineage: Lineage) -> Breakage:
     trace, sender = lineage.trace, _senders(lineage.trace)
-    breaks, comparer = new_breaks(len(trace)), None
+    breaks = new_breaks(len(trace))
     add_broken_turns(lineage, breaks, sender)
     add_shifts(lineage, breaks, sender, sender, np.arange(len(trace)))
     if sender.any():  # a client's release can break many senders, each too small to show it
@@ -54,8 +53,8 @@ def find_breakage(lineage: Lineage) -> Breakage:
         add_shifts(lineage, breaks, sender, 0 * sender, np.flatnonzero(~is_hit[sender]))
     _classify(lineage, breaks, sender)
     if trace.content and (has_text := trace.content.prompt != NO_TEXT).any():
-        comparer, by_text = Comparer(trace.content), new_breaks(len(trace))
-        comparer.add_breaks(lineage, by_text)
+        by_text = new_breaks(len(trace))
+        Comparer(trace.content).add_breaks(lineage, by_text)
         _excuse_first_prompts(lineage, by_text, sender)
         _mark_versions(by_text, sender)
         _mark_second_orders(lineage, breaks, by_text, sender)
@@ -72,7 +71,7 @@ def find_breakage(lineage: Lineage) -> Breakage:
             faults.append(fault)
             is_left[fault.requests] = False
     faults.sort(key=lambda fault: (fault.kind is BreakKind.NEW_VERSION, -fault.lost_tokens))
-    return Breakage(breaks, faults, comparer)
+    return Breakage(breaks, faults)
 
 
 def _senders(trace: Trace) -> Int64s:

@@ -19,16 +19,9 @@ _LEAST_LOST_TOKENS = 48  # more than a template adds after the last message
 _NEW_TEXT_COST = 2  # a repeated passage counts if it is twice as long as the new text before it
 _LONGEST_VALUE_BYTES = 256
 _NEW_DOCUMENT_COST = 4  # the same, where one message has more new text than a value
-_SHOWN_BYTES = 40
-_LONGEST_NAME = 64
 _DIALOGUE = ("user", "assistant", "tool")
 
 Fragments = NDArray[np.int32]
-
-
-class Place(NamedTuple):
-    words: str
-    texts: list[str]  # around it, in the earlier prompt and in the later one
 
 
 class _Difference(NamedTuple):
@@ -81,37 +74,6 @@ class Comparer:
         breaks.kind[rows], breaks.variant[rows] = kinds, variants
         breaks.confidence[rows] = CONFIDENCES.index(Confidence.HIGH)
 
-    def place(self, request: int, earlier: int) -> Place | None:
-        if NO_TEXT in self._prompt[[request, earlier]]:
-            return None
-        own, other = self._pieces(request), self._pieces(earlier)
-        if (index := _first_difference(own, other)) == min(len(own), len(other)):
-            roles = [self._texts.pieces[each].role for each in own[index : index + 1]]
-            if roles == ["assistant"]:
-                return Place(self._name(own, index), [])
-            return Place("what the chat template writes", [])
-        piece, texts = self._texts.pieces[own[index]], self._texts
-        if piece.role == DOCUMENT:
-            return Place(f"segment {index + 1}", [])
-        contents = [texts.text_of(other[index]), texts.text_of(own[index])]
-        common = _common_bytes(*contents)
-        around = slice(max(common - _SHOWN_BYTES, 0), common + _SHOWN_BYTES)
-        shown = [content[around].decode(errors="ignore") for content in contents]
-        name, token = self._name(own, index), 0
-        if piece.role != TOOL:
-            token = texts.count_tokens(contents[1][:common].decode(errors="ignore"))
-        return Place(f"token {token:,} of {name}" if token else name, shown)
-
-    def _name(self, own: Fragments, index: int) -> str:
-        pieces = self._texts.pieces
-        role, name = pieces[own[index]].role, shortened(pieces[own[index]].name)
-        if role == TOOL:
-            return f"tool {index + 1} ({name})" if name else f"tool {index + 1}"
-        number = 1 + sum(pieces[each].role != TOOL for each in own[:index])
-        if number == 1 and role in ("system", "prompt"):
-            return "the system message" if role == "system" else "the prompt"
-        return f"message {number} ({role})"
-
     def _pieces(self, request: int) -> Fragments:
         return self._texts.prompts[int(self._prompt[request])]
 
@@ -140,13 +102,13 @@ class Comparer:
 
     def _difference(self, request: int, earlier: int) -> _Difference:
         own, other = self._pieces(request), self._pieces(earlier)
-        index, pieces = _first_difference(own, other), self._texts.pieces
+        index, pieces = first_difference(own, other), self._texts.pieces
         if index == min(len(own), len(other)):  # only the template can have made them differ
             reasons = any(pieces[each].without_reasoning != each for each in other)
             written = BreakKind.DROPPED_REASONING if reasons else BreakKind.VARYING_VALUE
             return _Difference(written, -request - 1, 1.0)
         fragments, theirs = self._fragments(request), self._fragments(earlier)
-        total_bytes, start = self._bytes[fragments].sum(), _first_difference(fragments, theirs)
+        total_bytes, start = self._bytes[fragments].sum(), first_difference(fragments, theirs)
         tail, their_tail = fragments[start:], theirs[start:]
         places, sizes = self._places(tail, their_tail), self._bytes[tail]
         repeated, new_bytes, gone_bytes = np.where(places >= 0, sizes, 0), 0, 0
@@ -177,8 +139,8 @@ class Comparer:
             else (tail[:1], theirs[:1])
         )
         own, other = (b"".join(map(self._texts.fragments.__getitem__, g.tolist())) for g in gaps)
-        start = _common_bytes(own, other)
-        kept = _common_bytes(own[start:][::-1], other[start:][::-1])
+        start = common_bytes(own, other)
+        kept = common_bytes(own[start:][::-1], other[start:][::-1])
         return _Gap(len(gaps[0]), len(own) - start - kept, len(other) - start - kept, kept)
 
     def _is_filler(self, piece: int) -> bool:
@@ -219,16 +181,10 @@ class Comparer:
         return BreakKind.REWRITTEN if has_history else BreakKind.VARYING_VALUE
 
 
-def shortened(name: str) -> str:
-    """For a sentence, which must leave room on the screen."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 3]}...{name[-half:]}"
+def common_bytes(left: bytes, right: bytes) -> int:
+    return first_difference(np.frombuffer(left, np.uint8), np.frombuffer(right, np.uint8))
 
 
-def _common_bytes(left: bytes, right: bytes) -> int:
-    return _first_difference(np.frombuffer(left, np.uint8), np.frombuffer(right, np.uint8))
-
-
-def _first_difference(left: NDArray[np.integer], right: NDArray[np.integer]) -> int:
+def first_difference(left: NDArray[np.integer], right: NDArray[np.integer]) -> int:
     length = min(len(left), len(right))
     return int(np.append(left[:length] != right[:length], True).argmax())
