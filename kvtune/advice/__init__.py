@@ -1,1 +1,1 @@
-"""The search for the best policy per tier, and the reasons for it."""
+"""What to deploy, and why: the work behind `recommend`, `size`, `simulate` and `explain`."""

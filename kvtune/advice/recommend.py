@@ -5,7 +5,6 @@ from itertools import chain
 
 from msgspec.structs import asdict
 
-from kvtune.advice.bench import set_up_trials
 from kvtune.advice.confidence import Judge
 from kvtune.advice.costs import cost_per_month
 from kvtune.advice.fleet_spec import Deployed
@@ -22,6 +21,7 @@ from kvtune.advice.sizing.curve import SizeCurve
 from kvtune.advice.sizing.daily import per_day
 from kvtune.advice.sizing.size_up import size_up
 from kvtune.advice.tier_verdicts import drop_useless_tiers, tier_warnings, verdict_on
+from kvtune.advice.trial_setup import set_up_trials
 from kvtune.advice.trials import write_rates_of
 from kvtune.analysis.breaks.lineage import Lineage
 from kvtune.analysis.caveats import trace_warnings
@@ -63,14 +63,14 @@ def _recommend(
     base, engine, notices, _ = deployed
     default, goals = base.plan, question.goals
     running = _running_plan(engine, default, question)
-    bench = set_up_trials(trace, base, question, sweeper)
-    trials, judge = bench.judged, Judge(bench.judged, question.objective)
-    if bench.has_fleet and (refusal := scheduler_refusal(running)):
+    setup = set_up_trials(trace, base, question, sweeper)
+    trials, judge = setup.judged, Judge(setup.judged, question.objective)
+    if setup.has_fleet and (refusal := scheduler_refusal(running)):
         raise InputError(f"--running: {refusal} Or add --ignore-load.")
     is_open = question.fleet.engine is EngineName.ANY
-    principles = Principles(bench.accounting, question.hit_rule)
+    principles = Principles(setup.accounting, question.hit_rule)
     search = (OpenSearch if is_open else Search)(
-        judge, bench.screened, principles, engine, goals.min_gain
+        judge, setup.screened, principles, engine, goals.min_gain
     )
     start, skipped = drop_useless_tiers(search, default)
     plan, outdone = drop_useless_tiers(search, search.best_plan(start))  # by better tiers above
@@ -80,8 +80,8 @@ def _recommend(
 
     advice = [_advice(search, plan, level) for level in range(len(plan.tiers))]
     alternatives = trials.results_beside(plan)
-    screened = bench.screened.results_beside(plan) if bench.has_fleet else []
-    curve = SizeCurve(bench.accounting, trials, bench.least_pool_blocks)
+    screened = setup.screened.results_beside(plan) if setup.has_fleet else []
+    curve = SizeCurve(setup.accounting, trials, setup.least_pool_blocks)
     sizing = size_up(curve, engine, plan, goals)
     for tried, trial in trials.done.items():
         monthly = cost_per_month(trials.deployment(tried), trace.block_tokens, goals)
@@ -89,13 +89,13 @@ def _recommend(
 
     (launch, decode_launch, router_launch), load = launches(deployed, plan), trials[plan].load
     write_rates = write_rates_of(trials[plan].result, base.replicas, sizing.duration_s)
-    warnings = [*_overload_notices(load), *trace_warnings(trace, bench.has_fleet), *notices]
+    warnings = [*_overload_notices(load), *trace_warnings(trace, setup.has_fleet), *notices]
     warnings += [Notice(tier.code, f"Skip {tier.tier.upper()}. {tier.verdict}") for tier in skipped]
     if hybrid := base.serving.hybrid_setup(plan.tiers):
         warnings += hybrid_notices(hybrid, trace, question.hit_rule)
     warnings += (
         prompt_notices(Lineage.of(trace))
-        + bench.notices
+        + setup.notices
         + tier_warnings(search, plan)
         + last_turn_notices(search, plan)
         + engine.caveats(plan, write_rates)
@@ -117,9 +117,9 @@ def _recommend(
         gains=[judge.gain(plan, default, objective) for objective in Objective],
         regret_ratio=max(0.0, judge.whole_gain(plan, over=running)),
         unrestricted_gain_ratio=None if is_open else unrestricted_gain(search, plan),
-        lru_equivalent_bytes=curve.lru_equivalent_bytes(plan, bench.screened[plan].result),
+        lru_equivalent_bytes=curve.lru_equivalent_bytes(plan, setup.screened[plan].result),
         uncached_prefill_time_s=curve.uncached_s,
-        headroom=bench.headroom(plan.per_replica(base.replicas).joint_capacity_blocks),
+        headroom=setup.headroom(plan.per_replica(base.replicas).joint_capacity_blocks),
         alternatives=alternatives,
         screened=screened,
         sizing=sizing,

@@ -1,1 +1,1 @@
-"""The command line: one thin file a command."""
+"""The command line: it reads options, calls `kvtune.commands` and writes the result."""

@@ -86,12 +86,14 @@ class Unloaded:
                 kv_dtype=replica.kv_dtype,
                 goal=goal_result(goal, times_s, refused),
                 over_limit_ratio=over_limit / max(len(times_s) + refused, 1),
-                least_new_tokens=self._too_long(goal.limit_s) if goal.metric == "ttft" else None,
+                least_new_tokens=self._least_tokens_over(goal.limit_s)
+                if goal.metric == "ttft"
+                else None,
             )
             floors.append(floor)
         return floors
 
-    def _too_long(self, limit_s: float) -> int | None:
+    def _least_tokens_over(self, limit_s: float) -> int | None:
         def cold_s(tokens: int) -> float:
             lengths = np.array([tokens, 0])
             return float(idle_ttft_s(self.deployment, lengths[:1], lengths[1:])[0])

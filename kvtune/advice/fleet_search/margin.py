@@ -18,13 +18,13 @@ class Margin:
     def __init__(self, outcomes: Outcomes, errors: Mapping[str, float]) -> None:
         """`errors` are by metric."""
         self._outcomes, self._errors = outcomes, errors
-        self._hurried: dict[float, Outcomes] = {}
+        self._at_faster_rate: dict[float, Outcomes] = {}
         trace, goals = outcomes.trial.trace, outcomes.trial.goals
         for error in dict.fromkeys(errors[goal.metric] for goal in goals):
             trial = GoalTrial(
                 at_rate(trace, 1 + error), [goal for goal in goals if errors[goal.metric] == error]
             )
-            self._hurried[error] = Outcomes(
+            self._at_faster_rate[error] = Outcomes(
                 trial, outcomes.space, outcomes.prices, outcomes.sweeper
             )
 
@@ -34,5 +34,6 @@ class Margin:
             return False
         goals = self._outcomes.done[choice].result.goals
         return all(has_margin(goal, self._errors) for goal in goals) and all(
-            hurried.ratio(choice) * (1 + error) <= 1 for error, hurried in self._hurried.items()
+            faster.ratio(choice) * (1 + error) <= 1
+            for error, faster in self._at_faster_rate.items()
         )

@@ -49,10 +49,16 @@ class GoalTrial:
     def run(self, deployment: Deployment, on_progress: Report) -> Outcome:
         run = run_fleet(self.trace, deployment, on_progress)
         result = FleetTrial(self.trace, run.was_served, self.goals).trial_of(deployment, run).result
-        notices, is_behind = lateness_notices(run), is_overloaded(run)
         worst = max(result.goals, key=lambda goal: goal.ratio)
-        rejected, limit = np.count_nonzero(~run.was_served), bottleneck_of(self.trace, run, worst)
-        return Outcome(result, run.tpot_mean_s, int(rejected), worst, limit, notices, is_behind)
+        return Outcome(
+            result=result,
+            tpot_mean_s=run.tpot_mean_s,
+            rejected_requests=int(np.count_nonzero(~run.was_served)),
+            worst_goal=worst,
+            bottleneck=bottleneck_of(self.trace, run, worst),
+            notices=lateness_notices(run),
+            is_overloaded=is_overloaded(run),
+        )
 
 
 class Outcomes:

@@ -48,7 +48,7 @@ def size_fleet(trace: Trace, question: SizeQuestion, sweeper: Sweeper) -> FleetS
     outcomes = Outcomes(GoalTrial(trace, goals), space, question.prices, sweeper)
     search = FleetSearch(Moves(outcomes, unloaded))
     hopeful = [shape for shape in unloaded if worst_ratio(floors[shape]) <= _FLOOR_SLACK]
-    best = search.cheapest(sorted(hopeful, key=lambda shape: _promise(search, shape)))
+    best = search.cheapest(sorted(hopeful, key=lambda shape: _search_order(search, shape)))
     if not outcomes.done:
         first = search.first_guess(min(floors, key=lambda shape: worst_ratio(floors[shape])))
         counts = (min(factor * first.servers, space.most_servers) for factor in _CONTEXT_SIZES)
@@ -123,7 +123,7 @@ def _usable_shapes(trace: Trace, space: Space) -> dict[int, Unloaded]:
     return {shape: unloaded for shape, (faults, unloaded) in found.items() if faults == least}
 
 
-def _promise(search: FleetSearch, shape: int) -> tuple[float, float]:
+def _search_order(search: FleetSearch, shape: int) -> tuple[float, float]:
     """Start where a good answer is likely, since that bounds the rest of the search."""
     unloaded = search.moves.unloaded[shape]
     replica, goals = unloaded.deployment.cost.replica, search.outcomes.trial.goals

@@ -52,14 +52,11 @@ def router_result(
     run: FleetRun, cost_per_month: float | None, goals: Sequence[Goal], max_load: MaxLoad | None
 ) -> RouterResult:
     rows, counts, page_tokens = run.requests, run.counts, run.trace.block_tokens
-    backlogs, deployment, tier_hit_tokens = (
-        find_backlogs(run),
-        run.deployment,
-        run.tier_hit_tokens(),
-    )
+    deployment, tier_hit_tokens = run.deployment, run.tier_hit_tokens()
+    backlogs = find_backlogs(run)
     return RouterResult(
         **asdict(service_of(run, backlogs, cost_per_month, goals)),
-        router=run.deployment.router,
+        router=deployment.router,
         served_requests=int(run.was_served.sum()),
         rejected_requests=int((~run.was_served).sum()),
         held_requests=int(run.was_held.sum()),

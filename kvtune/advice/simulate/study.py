@@ -61,8 +61,8 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
         sweeper.on_planned(1)
         return run_fleet(requests, on, report)
 
-    def cost_of(fleet: Deployment) -> float | None:
-        return cost_per_month(fleet, trace.block_tokens, study.prices)
+    def cost_of(priced: Deployment) -> float | None:
+        return cost_per_month(priced, trace.block_tokens, study.prices)
 
     def result_for(router: RouterName, report: Report) -> tuple[RouterResult, list[Notice]]:
         done = run(report, trace, replace(deployment, router=router))
@@ -79,9 +79,9 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
     runs = list(sweeper.map(result_for, dict.fromkeys([fleet.router, *study.other_routers])))
     results = [result for result, _ in runs]
     first = results[0]
-    is_ailing = first.backlogs or (target_s is not None and first.ttft_p90_s > target_s)
-    is_ailing = is_ailing or not all(goal.met for goal in first.goals)
-    changes = changes_to(fleet, deployment, trace, slo) if is_ailing else ()
+    needs_remedy = first.backlogs or (target_s is not None and first.ttft_p90_s > target_s)
+    needs_remedy = needs_remedy or not all(goal.met for goal in first.goals)
+    changes = changes_to(fleet, deployment, trace, slo) if needs_remedy else ()
     tried = list(sweeper.map(remedy_by, changes))
     tried.sort(key=lambda change: shortfall(change, first))
 
@@ -100,9 +100,9 @@ def simulate(trace: Trace, fleet: FleetSpec, study: Study, sweeper: Sweeper) -> 
     warnings = trace_warnings(trace, is_scheduled=True) + notices
     if (hybrid := deployment.hybrid) and trace.origin.has_ids:
         warnings += hybrid_notices(hybrid, trace, HitRule.PREFIX)
-    warnings += rejection_notices(results[0], trace, deployment, tried)
+    warnings += rejection_notices(first, trace, deployment, tried)
     warnings += short_trace_notices(results, trace, target_s)
-    warnings += {each.code: each for _, notices in runs[::-1] for each in notices}.values()
+    warnings += {each.code: each for _, of_run in runs[::-1] for each in of_run}.values()
     warnings += unpriced_notices(deployment, study.prices)
     return SimulationReport(
         command="simulate",

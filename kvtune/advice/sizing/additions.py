@@ -19,7 +19,7 @@ def with_tier(engine: Engine, default: Plan, tier: str, blocks: int) -> Plan | s
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ExtraTier:
     """The curve picks a size, and a trial of `plan` has the last word."""
 
     curve: SizeCurve

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec.structs import asdict
 
-from kvtune.advice.sizing.additions import Candidate
+from kvtune.advice.sizing.additions import ExtraTier
 from kvtune.advice.sizing.curve import SizeCurve, smallest_with
 from kvtune.advice.sizing.daily import Daily
 from kvtune.advice.sizing.target import size_for_target
@@ -34,8 +34,8 @@ def size_up(curve: SizeCurve, engine: Engine, plan: Plan, goals: SizingGoals) ->
         _at_knee(curve, default.down_to(level), goals) if name in plan.names else None
         for level, name in enumerate(default.names)
     ]
-    candidates = [
-        Candidate(curve, engine, tier.value, daily, goals.min_gain)
+    extra_tiers = [
+        ExtraTier(curve, engine, tier.value, daily, goals.min_gain)
         for tier in OWN_MEDIA
         if tier not in default.names
     ]
@@ -43,7 +43,7 @@ def size_up(curve: SizeCurve, engine: Engine, plan: Plan, goals: SizingGoals) ->
     in_fp8 = in_fp8 if in_fp8 and trials.can_run(in_fp8) else None
     is_priced = daily and goals.gpu_price_per_hour is not None
     upper_parts = [plan.down_to(level) for level in range(len(plan.tiers) if is_priced else 0)]
-    wanted = (plan, in_fp8, *upper_parts, *at_knees, *(each.plan for each in candidates))
+    wanted = (plan, in_fp8, *upper_parts, *at_knees, *(each.plan for each in extra_tiers))
     trials.run(each for each in wanted if each and not isinstance(each, Addition))
     knees = [
         TierKnee(given.tier, given.capacity_bytes, curve.tried(at_knee, level) if at_knee else None)
@@ -57,7 +57,7 @@ def size_up(curve: SizeCurve, engine: Engine, plan: Plan, goals: SizingGoals) ->
         duration_s=duration_s,
         knees=knees,
         target=size_for_target(curve, engine, plan, hit_ratio) if hit_ratio else None,
-        additions=[candidate.addition() for candidate in candidates],
+        additions=[tier.addition() for tier in extra_tiers],
         fp8=_fp8_gain(result, trials[in_fp8].result) if in_fp8 else None,
         ssd_wear=daily.ssd_wear(result) if daily else None,
         savings=_savings(curve, daily, plan, upper_parts) if daily else None,

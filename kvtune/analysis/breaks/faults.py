@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtune.analysis.breaks.lineage import Lineage
-from kvtune.analysis.breaks.passages import Comparer
+from kvtune.analysis.breaks.passages import PromptComparer
 from kvtune.analysis.breaks.shifts import add_shifts
 from kvtune.analysis.breaks.table import KINDS, UNDECIDED, grouped, new_breaks
 from kvtune.analysis.breaks.turns import add_broken_turns, add_dropped_answers
@@ -54,7 +54,7 @@ def find_breakage(lineage: Lineage) -> Breakage:
     _classify(lineage, breaks, sender)
     if trace.content and (has_text := trace.content.prompt != NO_TEXT).any():
         by_text = new_breaks(len(trace))
-        Comparer(trace.content).add_breaks(lineage, by_text)
+        PromptComparer(trace.content).add_breaks(lineage, by_text)
         _excuse_first_prompts(lineage, by_text, sender)
         _mark_versions(by_text, sender)
         _mark_second_orders(lineage, breaks, by_text, sender)

@@ -40,7 +40,7 @@ class _Gap(NamedTuple):
     kept_bytes: int  # after the difference
 
 
-class Comparer:
+class PromptComparer:
     def __init__(self, content: Content) -> None:
         self._texts, self._prompt = content.texts, content.prompt
         self._bytes = np.array(self._texts.fragment_sizes)

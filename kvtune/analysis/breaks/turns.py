@@ -12,7 +12,7 @@ from kvtune.traces.prefixes import NO_REQUEST
 from kvtune.traces.shaping.steps import id_tokens
 from kvtune.traces.tree import Int64s
 
-LEAST_LOST_IDS = 2
+_LEAST_LOST_IDS = 2
 _LEAST_RECURRING_SHARE = 0.25
 _LEAST_LENGTH_RATIO = 0.6  # a much shorter prompt is a summary or a side call, and is new
 
@@ -25,7 +25,7 @@ def add_broken_turns(lineage: Lineage, breaks: Table, sender: Int64s) -> None:
     lost = np.minimum(inputs[before], inputs - trace.output_tokens[before]) - seen
     is_broken = (before != NO_REQUEST) & ~lineage.continues & ~is_continued[before]
     is_broken &= inputs >= _LEAST_LENGTH_RATIO * inputs[before]
-    rows = np.flatnonzero(is_broken & (lost >= LEAST_LOST_IDS * id_tokens(trace)))
+    rows = np.flatnonzero(is_broken & (lost >= _LEAST_LOST_IDS * id_tokens(trace)))
     _enter(lineage, breaks, rows, before[rows], lost[rows])
     into_last_exchange = lineage.end_tokens[breaks.fork_run[rows]] - seen[before[rows]]
     is_follow_up = lineage.continues
@@ -46,7 +46,7 @@ def add_dropped_answers(lineage: Lineage, breaks: Table) -> None:
     kept_tokens = (trace.blocks * trace.block_tokens)[before]
     lost = np.minimum(kept_tokens, trace.input_tokens) - lineage.seen_tokens
     goes_on = lineage.continues & (trace.prompt_blocks > trace.prompt_blocks[before])
-    rows = np.flatnonzero(goes_on & (lost >= LEAST_LOST_IDS * id_tokens(trace)))
+    rows = np.flatnonzero(goes_on & (lost >= _LEAST_LOST_IDS * id_tokens(trace)))
     _enter(lineage, breaks, rows, before[rows], lost[rows])
     breaks.kind[rows] = KINDS.index(BreakKind.DROPPED_REASONING)
 

@@ -121,14 +121,14 @@ def _workload(analysis: Analysis) -> Section:
         ("Time between requests", analysis.arrivals.gap_s, format_duration),
         ("Time until reuse", analysis.reuse_time_s, format_duration),
     ]
-    if talks := analysis.conversations:
+    if conversations := analysis.conversations:
         footprint = partial(size_of, document=analysis, unit="")
         spreads += [
-            ("Turns a conversation", talks.turns, format_count),
-            ("Time between turns", talks.turn_gap_s, format_duration),
+            ("Turns a conversation", conversations.turns, format_count),
+            ("Time between turns", conversations.turn_gap_s, format_duration),
             (
                 f"{'KV' if analysis.model else 'Tokens'} a conversation",
-                talks.footprint_blocks,
+                conversations.footprint_blocks,
                 footprint,
             ),
         ]
@@ -147,12 +147,12 @@ def _workload_facts(analysis: Analysis) -> list[str]:
     facts.append(f"The busiest minute has {counted(busiest, 'request')}.")
     if (once_ratio := analysis.blocks_used_once_ratio) is not None:
         facts.append(f"{percent(once_ratio)} of distinct blocks are used only once.")
-    if talks := analysis.conversations:
-        source = "inferred from shared prefixes" if talks.inferred else "named in the file"
+    if conversations := analysis.conversations:
+        source = "inferred from shared prefixes" if conversations.inferred else "named in the file"
         facts.append(
-            f"{counted(talks.count, 'conversation')}, {source}; "
-            f"{percent(talks.single_turn_ratio)} have one turn."
+            f"{counted(conversations.count, 'conversation')}, {source}; "
+            f"{percent(conversations.single_turn_ratio)} have one turn."
         )
-        if (top_ratio := talks.top_tenth_footprint_ratio) is not None:
+        if (top_ratio := conversations.top_tenth_footprint_ratio) is not None:
             facts[-1] += f" The largest tenth holds {percent(top_ratio)} of the blocks."
     return facts

@@ -98,8 +98,8 @@ def _benchmark_answer(report: SimulationReport, clients: int) -> str:
         f"{time_of(result.ttft_mean_s)} and mean TPOT is "
         f"{time_of(result.tpot_mean_s)}, for {_rate(result)} output tokens a second."
     )
-    is_ailing = result.backlogs or result.rejected_requests
-    return f"The fleet {_state(result, requests)}. {answer}" if is_ailing else answer
+    falls_behind = result.backlogs or result.rejected_requests
+    return f"The fleet {_state(result, requests)}. {answer}" if falls_behind else answer
 
 
 def _state(result: RouterResult, requests: int) -> str:
@@ -121,11 +121,11 @@ def _state(result: RouterResult, requests: int) -> str:
         state = f"thrashes for {queued} of {run}"
     else:
         state = f"has a queue for {queued} of {run}, and thrashes for {_time_in(thrashing)} of that"
-    cause = max(result.backlogs, key=_gravity).cause
+    cause = max(result.backlogs, key=_severity).cause
     return ", and ".join([*states, f"{state}: {_CAUSES[cause]}"])
 
 
-def _gravity(backlog: Backlog) -> tuple[bool, float]:
+def _severity(backlog: Backlog) -> tuple[bool, float]:
     return backlog.cause is not Cause.OVERLOAD, backlog.end_s - backlog.start_s
 
 
@@ -180,9 +180,9 @@ def _backlog_parts(report: SimulationReport) -> list[Bullets]:
     items = []
     for result in report.results:
         label = f"{result.router}, " if len(report.results) > 1 else ""
-        gravest = sorted(result.backlogs, key=_gravity)[-_MOST_BACKLOGS:]
-        items += [label + _backlog(b, result) for b in result.backlogs if b in gravest]
-        if more := len(result.backlogs) - len(gravest):
+        most_severe = sorted(result.backlogs, key=_severity)[-_MOST_BACKLOGS:]
+        items += [label + _backlog(b, result) for b in result.backlogs if b in most_severe]
+        if more := len(result.backlogs) - len(most_severe):
             items.append(f"{label}--json lists {more} more.")
     return [Bullets(items)] if items else []
 

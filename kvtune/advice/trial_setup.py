@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from kvtune.advice.fleet_trial import FleetTrial
 from kvtune.advice.question import Question
 from kvtune.advice.screen import Screen, split_by_replica
@@ -24,7 +26,7 @@ from kvtune.traces.tree import Int32s
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialSetup:
     judged: Trials
     screened: Trials
     unrouted: Trials  # replays in which any request may hit any replica's cache
@@ -51,12 +53,14 @@ class Bench:
         )
 
 
-def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: Sweeper) -> Bench:
+def set_up_trials(
+    trace: Trace, base: Deployment, question: Question, sweeper: Sweeper
+) -> TrialSetup:
     """The fleet judges, unless it is to be ignored, can't start, or can't follow the hit rule."""
     served, notices, fleet, least_blocks = trace, [], None, 1
     if not question.ignore_load:
         holds_a_page = base.plan.tiers[0].capacity_blocks * trace.block_tokens >= base.block_tokens
-        fits = fitting(trace, base) if holds_a_page else trace.input_tokens < 0
+        fits = fitting(trace, base) if holds_a_page else np.zeros(len(trace), bool)
         can_run = bool(trace.prompt_blocks[fits].any())
         if not fits.all():
             notices.append(_too_large_notice(int((~fits).sum()), can_run))
@@ -81,7 +85,9 @@ def set_up_trials(trace: Trace, base: Deployment, question: Question, sweeper: S
     screen = Screen(routed, base.serving, question.hit_rule)
     screened = Trials(screen, base, sweeper)
     unrouted = Trials(Screen(served, screen.serving, screen.hit_rule), base, sweeper)
-    return Bench(fleet or screened, screened, unrouted, screen.accounting, least_blocks, notices)
+    return TrialSetup(
+        fleet or screened, screened, unrouted, screen.accounting, least_blocks, notices
+    )
 
 
 def _routes(fleet: Trials, trace: Trace) -> Int32s | None:
