@@ -75,4 +75,4 @@ def explain(trace: Trace, inquiry: Inquiry, sweeper: Sweeper) -> Explanation:
 def _gate(shares: dict[Cause, float], limit: float) -> Gate:
     lost = shares[Cause.CHANGED_PREFIX]
     message = f"Changed prefixes cost {lost:.1%} of the input tokens, and the limit is {limit:.1%}."
-    return Gate("max-changed-prefix", lost <= limit, lost, limit, message)
+    return Gate("max_changed_prefix", lost <= limit, lost, limit, message)
