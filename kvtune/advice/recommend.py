@@ -1,7 +1,6 @@
 """`recommend`: one policy per tier. Replay screens the candidates, and the fleet judges."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 from msgspec.structs import asdict
 
@@ -50,11 +49,10 @@ def recommend(trace: Trace, question: Question, sweeper: Sweeper | None = None) 
 
 
 def _likely_plans(deployed: Deployed) -> list[Plan]:
-    """The lower tiers' rivals come last: this process is likely to get to them first."""
+    """Not the lower tiers' rivals: both processes would end up compiling those at once."""
     base, engine, *_ = deployed
-    top, *lower = (engine.variants(base.plan, level) for level in range(len(base.plan.tiers)))
     yardsticks = (base.plan.down_to(0).with_policy(0, policy) for policy in _YARDSTICKS)
-    return [*top, *yardsticks, *chain.from_iterable(lower)]
+    return [*engine.variants(base.plan, 0), *yardsticks]
 
 
 def _recommend(
