@@ -52,8 +52,8 @@ def test_the_measures_are_the_textbook_ones(tmp_path):
     ids = IDS[:1]
     full, cut = read(model, "full", 50, 9, ids), read(model, "window", 8, 9, ids)
     output = plain(ids, labels=ids, output_attentions=True)
-    surprise_nats = fluency_of(model, ids, full, full).surprise_nats
-    assert surprise_nats.mean().item() == pytest.approx(output.loss.item(), rel=1e-4)
+    log_loss_nats = fluency_of(model, ids, full, full).log_loss_nats
+    assert log_loss_nats.mean().item() == pytest.approx(output.loss.item(), rel=1e-4)
     on_first = torch.stack(output.attentions)[..., 4:, :4].sum(-1).mean().item()
     assert full.sink_attention_ratio == pytest.approx(on_first, rel=1e-4)
     theirs, ours = output.logits[0, :-1], plain.lm_head(cut.hidden[0, :-1])
