@@ -64,7 +64,8 @@ def record(history: History, slot: int, reuses: Rows) -> None:
     for reuse in reuses:
         note_reuse(history, slot, reuse)
     parts, blocks = history.parts, history.requests[slot]["blocks"]
-    known = shared = dropped = history.requests[slot]["has_finished"] = 0
+    history.requests[slot]["has_finished"] = 0  # the slot may have held an earlier request
+    known = shared = dropped = 0
     for kind in range(KINDS):
         start_part(history, slot, kind, slot)
     if len(reuses):

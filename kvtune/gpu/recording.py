@@ -15,6 +15,7 @@ from kvtune.native.jit import kernel
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.spans import Spans
 from kvtune.sim.replay import replay_requests
+from kvtune.traces.columns import ranges
 from kvtune.traces.trace import Trace
 from kvtune.traces.tree import Int64s, Tree
 
@@ -178,5 +179,4 @@ def _held_blocks(tier: Tier, everything: Spans) -> Int64s:
 def _blocks_in(spans: Spans) -> Int64s:
     rows = spans.rows[: spans.size.spans]
     lengths = (rows.hi - rows.lo).astype(np.int64)
-    blocks: Int64s = np.repeat(rows.hi - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
-    return blocks
+    return ranges(rows.lo, lengths)
