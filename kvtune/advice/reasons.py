@@ -128,9 +128,12 @@ def _best_of(
         return ""
     usual = usual_plan(search, plan, level)
     best = most_promising(search.screen, usual, forms)
-    if {best, usual} <= search.trials.done.keys():
-        return f"; {_name(best, level)} has {_overall(search.judge, best, usual)}"
-    return f"; in replay, {_name(best, level)} has {_overall(search.screen, best, usual)}"
+    was_judged = {best, usual} <= search.trials.done.keys()
+    judge, where = (search.judge, "") if was_judged else (search.screen, "in replay, ")
+    text = f"; {where}{_name(best, level)} has {_overall(judge, best, usual)}"
+    if usual != plan != best and judge.whole_gain(best, plan) > 0:  # so say why it wasn't chosen
+        text += f" than the default, and against the choice {_confirmed(judge, best, plan)}"
+    return text
 
 
 def _name(plan: Plan, level: int) -> str:

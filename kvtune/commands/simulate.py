@@ -82,10 +82,11 @@ def simulate(
     routers = parsed_list("--router", options.router, parse_router)
     target_s = parsed_if_given("--ttft-target", options.ttft_target, parse_duration_s)
     waits = options.arrivals is ArrivalRule.AFTER_ANSWER
-    if options.concurrency and (options.ttft_target or options.admission_limit or waits):
+    sets_load = options.ttft_target or options.admission_limit or source.shaping.rate or waits
+    if options.concurrency and sets_load:
         raise InputError(
             "--concurrency sets the load itself, so it can't go with --ttft-target, "
-            "--admission-limit or --arrivals. Drop one."
+            "--admission-limit, --rate or --arrivals. Drop one."
         )
     plan = read_plan(options.plan)
     fleet = options.fleet(

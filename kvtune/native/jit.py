@@ -1,12 +1,7 @@
 """Compile functions, and keep the machine code on disk for as long as it is right."""
 
-import hashlib
-import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -15,6 +10,7 @@ from numba.core import event, sigutils
 from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
+from kvtune.native.digests import source_digest
 from kvtune.native.disk_cache import keep_on_disk
 from kvtune.native.pipelines import HelperCompiler, KernelCompiler
 
@@ -26,9 +22,6 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _JIT_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True}
 
 type_of = numba.typeof  # so that no import of numba comes before this package's check
-
-_PACKAGE_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (kvtune[\w.]*) import", re.MULTILINE)
 
 
 def helper(function: Function) -> Function:
@@ -74,37 +67,14 @@ def _versioned(
 ) -> Function:
     """Copy `function` under a name that changes with any source file that it depends on.
 
-    numba notices edits to a function's own file only, and names its cache files after it. Nor does
-    it keep code with NUMBA_BOUNDSCHECK apart from code without.
+    numba names its cache files after the function, and doesn't keep code with NUMBA_BOUNDSCHECK
+    apart from code without.
     """
     scope = function.__globals__ | constants if constants else function.__globals__
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
     copy.__doc__ = function.__doc__
     named = owner or function
-    digests = "".join(map(_digest, sorted({function.__module__, named.__module__})))
+    digests = "".join(map(source_digest, sorted({function.__module__, named.__module__})))
     checks = "_checked" if numba.config.BOUNDSCHECK else ""
     copy.__qualname__ = f"{function.__qualname__}_{named.__name__}_{digests}{checks}"
     return cast(Function, copy)
-
-
-@cache
-def _digest(module: str) -> str:
-    """Hash `module` and all that it reaches through `from kvtune.some.module import name`."""
-    own_file = getattr(sys.modules[module], "__file__", None)
-    pending, sources = [Path(own_file)] if own_file else [], {}
-    while pending:
-        path = pending.pop()
-        if path not in sources:
-            sources[path] = _read(path)
-            pending += map(_source_file, _IMPORT.findall(sources[path]))
-    return hashlib.sha256("".join(sources.values()).encode()).hexdigest()[:12]
-
-
-def _source_file(module: str) -> Path:
-    path = _PACKAGE_ROOT.joinpath(*module.split("."))
-    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-
-
-@cache
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")

@@ -16,6 +16,8 @@ from numba.core.datamodel.models import PrimitiveModel
 from numba.extending import NativeValue, lower_getattr_generic, register_model, unbox
 from numba.np.arrayobj import populate_array
 
+from kvtune.native.digests import source_digest
+
 _WORD = ir.IntType(64)
 
 
@@ -23,8 +25,10 @@ class StructType(types.Type):  # type: ignore[misc]
     def __init__(self, cls: Any, field_types: Sequence[Any]) -> None:
         self.instance_class = cls
         self.fields = dict(zip(cls._fields, field_types, strict=True))
+        # Its methods are compiled into kernels that may never import them.
+        identity = cls.__module__, source_digest(cls.__module__), self.fields
         # A short name: numba puts it in every symbol, and hashes it at every look-up.
-        digest = hashlib.sha256(repr((cls.__module__, self.fields)).encode()).hexdigest()[:12]
+        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
         super().__init__(f"{cls.__name__}_{digest}")
 
     @property

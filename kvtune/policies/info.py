@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+PLUGIN_TITLE = "kvtune's plug-in"
+
 
 class EngineRules(NamedTuple):
     """Where an engine's cache departs from the plain cache model, apart from what it evicts."""
@@ -23,6 +25,8 @@ class PolicyInfo:
     name: str
     source: str
     summary: str
+    title: str = ""  # what an operator calls it, if not by its name
+    phrases: tuple[tuple[str, str], ...] = ()  # what a parameter does, with {} for its value
     is_oracle: bool = False
     held_share: float = 1.0  # of its capacity, filled on average; under 1, it evicts early
     pins_own_hits: bool = True  # never evicts a request's hits to store the rest of it

@@ -6,6 +6,7 @@ from typing import Self
 from kvtune.cache.hybrid.setup import HybridSetup
 from kvtune.cache.plan import Plan
 from kvtune.engines.engine import Batching
+from kvtune.engines.vllm.hybrid import refitted_knobs
 from kvtune.errors import InputError
 from kvtune.models.cost import CostModel
 from kvtune.records.choices import ArrivalRule, Placement, RouterName
@@ -118,10 +119,11 @@ class Deployment:
         plan = self.plan.resized(lambda blocks: blocks * now_bytes // fp8_bytes)
         cost, decode = replace(self.cost, replica=replica), self.decode and self.decode.in_fp8()
         changed = replace(self, cost=cost, plan=plan, decode=decode)
-        if replica.model.recurrent:  # its block grows, and what was tuned to that is void
-            untuned = plan.tiers[0].policy.with_knobs({"retention_interval": 0, "match_unit": 0})
-            return replace(changed, plan=plan.changed(0, policy=untuned))
-        return changed
+        top = plan.tiers[0].policy
+        untuned = plan.changed(0, policy=top.with_knobs({"retention_interval": 0, "match_unit": 0}))
+        if replica.model.recurrent and (setup := replace(changed, plan=untuned).hybrid):
+            top = top.with_knobs(refitted_knobs(dict(top.knobs), setup))  # its block has grown
+        return replace(changed, plan=plan.changed(0, policy=top))
 
     def settings(self) -> Settings:
         """All but the tiers."""

@@ -29,5 +29,5 @@ def require_ids(trace: Trace, command: str) -> None:
     if not trace.origin.has_ids:
         raise InputError(
             f"`{command}` needs to know what is reused, but this trace {_CAUSE}. "
-            f"`kvtune analyze` and `simulate` can use it. {_REMEDY}"
+            f"`kvtune analyze`, `simulate` and `size` can use it. {_REMEDY}"
         )

@@ -92,7 +92,7 @@ def test_prefix_routing_does_not_lose_to_sticky_under_load(kvtune, shared):
 
 @pytest.mark.parametrize("own_blocks", [2, 20])
 def test_a_prefix_under_a_chunk(kvtune, tmp_path, own_blocks):
-    """LMCache#4109, with prompts below a chunk and above one. Tenants share 192 tokens each."""
+    """Prompts below a chunk and above one. Tenants share 192 tokens each."""
     rng, trace = random.Random(0), tmp_path / "trace.jsonl"
     rows = []
     for number in range(300):

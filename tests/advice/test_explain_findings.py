@@ -160,7 +160,9 @@ def test_the_report_opens_with_the_worst_fault_and_fits_a_screen(kvtune, two_fau
     assert "prompts of tenant globex reorder tools" in text[:80]
     assert "acme differ from token 6 of the system message on, since 15 min in" in text
     assert "GPU-hours a day" in text
-    assert "Now is" not in kvtune("explain", two_faults, "--json --details").out
+    detailed = kvtune("explain", two_faults, "--json --details")
+    assert detailed.document["findings"]
+    assert "Now is" not in detailed.out
 
 
 def test_text_is_quoted_on_request_and_stays_text(kvtune, two_faults, tmp_path):

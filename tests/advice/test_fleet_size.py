@@ -194,7 +194,7 @@ def test_headroom_is_where_the_replica_fills(kvtune, stored):
 def test_the_answer_is_the_same_on_any_number_of_threads(kvtune, recurring):
     options = f"{SMALL} --slo ttft-p50=1s --gpu-price 3 --dram-price 1 --json"
     one, four = (kvtune("size", recurring, options, f"--jobs {jobs}").out for jobs in (1, 4))
-    assert one == four
+    assert one == four != ""
 
 
 def test_the_page_has_the_order_and_the_frontier(kvtune, all_new, tmp_path):
@@ -248,7 +248,7 @@ def test_absurd_questions_are_refused_before_the_trace_is_read(kvtune, options, 
     assert message in " ".join(done.err.split())
 
 
-def test_a_split_gets_a_router_of_its_own(kvtune, tmp_path):
+def test_the_search_finds_a_split_that_is_cheapest(kvtune, tmp_path):
     """The cheapest fleet in the benchmark's grid is this split. Another router suits it unsplit."""
     kvtune("synth chat --requests 400 --requests-per-s 25 -o", path := tmp_path / "chat.parquet")
     options = "--model qwen3-32b --tp 2 --slo ttft-p95=1s,tpot-p90=25ms --gpu-price h100=2.5,h200=3"

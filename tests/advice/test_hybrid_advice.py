@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from kvtune.models.catalog import load_model
+from kvtune.models.replica import Replica
+from tests.support.advice import COST
+from tests.support.serving import deployment
 from tests.support.shared_data import GOLDEN
 
 AGENT = GOLDEN / "generated_agent.jsonl.gz"
@@ -171,3 +175,47 @@ def test_pinned_memory_is_a_share_of_the_pool(kvtune):
     assert (
         0 < max(level["pinned_tokens"] for level in report["results"][0]["timeline"]) <= pool_tokens
     )
+
+
+@pytest.fixture
+def turns_that_cross_a_block(tmp_path):
+    """A prompt of 10 pages, whose answer fills the second block of 9. Then one that extends it."""
+    rows = [
+        {"timestamp": 0, "input_length": 641, "output_length": 600, "hash_ids": [*range(10), 99]},
+        {"timestamp": 60_000, "input_length": 1280, "output_length": 1, "hash_ids": [*range(20)]},
+    ]
+    (path := tmp_path / "t.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_a_point_inside_a_block_outlasts_the_answer(kvtune, turns_that_cross_a_block):
+    options = f"{QWEN} --block-size 64 --match-unit 64 --json"
+    (result,) = kvtune("simulate", turns_that_cross_a_block, options).document["results"]
+    assert result["hit_tokens"] == 640
+
+
+def test_explain_offers_a_match_unit_for_rounding(kvtune, tmp_path):
+    """Each prompt of 17 pages is sent twice. A block has 9 pages, and the last token must run."""
+    prompts = [[100 * user + page for page in range(17)] for _ in range(2) for user in range(10)]
+    options = f"{QWEN} --block-size 64 --hbm 8GiB --json"
+    report = kvtune("explain", written(tmp_path / "t.jsonl", prompts), options).document
+    (remedy,) = report["remedies"]
+    assert report["hit_tokens"] == 10 * 576
+    assert remedy["change"] == "--match-unit 64"
+    assert remedy["token_hit_ratio"] == pytest.approx(16 / 34)
+
+
+@pytest.mark.parametrize(
+    ("tuned", "in_fp8"),
+    [
+        ("match_unit=64", "match_unit=64"),
+        ("match_unit=192", "match_unit=64"),
+        ("retention_interval=2304", "retention_interval=2176"),
+        ("retention_interval=None", "retention_interval=None"),
+    ],
+)
+def test_fp8_keeps_the_nearest_settings_that_suit_its_block(tuned, in_fp8):
+    """The block grows from 576 tokens to 1,088, which is 17 pages."""
+    cost = COST.resharded(Replica(load_model("qwen3-next-80b-a3b"), COST.replica.gpu, tp=2))
+    fleet = deployment((f"vllm-lru:{tuned}", 1000), page_tokens=64, cost=cost)
+    assert fleet.in_fp8().plan.tiers[0].policy.text == f"vllm-lru:{in_fp8}"

@@ -104,7 +104,6 @@ def test_vllm_gets_only_what_it_can_run_and_the_flags_for_it(flushed):
 
 
 def test_a_tier_slower_than_recomputing_is_left_out(flushed):
-    """LMCache#970"""
     slow = COST.overridden(ssd_bytes_per_s=1e8)
     advice = advise(flushed, "lmcache", slow, hbm="4GiB", dram="16GiB", ssd="256GiB")
     assert [tier.tier for tier in advice.tiers] == ["hbm", "dram"]
@@ -112,7 +111,6 @@ def test_a_tier_slower_than_recomputing_is_left_out(flushed):
 
 
 def test_a_mirror_no_larger_than_hbm_is_called_out():
-    """vllm#43946"""
     loop = trace_of([[key] for key in range(6)] * 2, block_tokens=512, extra_tokens=1)
     advice = advise(loop, "vllm", hbm="4blocks", dram="4blocks")
     assert "mirror_too_small" in codes(advice)
@@ -131,7 +129,7 @@ def test_regret_is_that_of_the_running_configuration(flushed):
     ("asked", "message"),
     [
         ({"running": {"hbm": "arc"}}, "--running"),
-        ({"running": {"dram": "lru"}}, "tier"),
+        ({"running": {"dram": "lru"}}, "unknown tier 'dram'"),
         ({"hit_rule": HitRule.ANY}, "--engine any"),
     ],
 )

@@ -85,7 +85,7 @@ def test_the_highest_load_counts_only_requests_that_are_served(kvtune, stored):
     trace = stored(trace_of([[1], [2, 3, 4], [5]], block_tokens=512))  # two fit, in 2 s
     document = kvtune("simulate", trace, "--hbm 2blocks --ttft-target 1s", LLAMA).document
     load = document["results"][0]["max_load"]
-    assert load["requests_per_s"] == load["rate_factor"]
+    assert load["requests_per_s"] == load["rate_factor"] == 1024  # where the search ends
 
 
 def test_each_remedy_is_what_its_options_give(kvtune, stored):

@@ -156,7 +156,7 @@ def test_fp8_buys_nothing_at_eight_bits_or_less(kv_dtype):
 
 
 def test_an_ssd_reports_bytes_and_drive_writes_a_day():
-    """ai-dynamo/dynamo#10062. Twelve blocks, or 6 GiB, go to a 2 GiB tier in an hour."""
+    """Twelve blocks, or 6 GiB, go to a 2 GiB tier in an hour."""
     hour = trials_of(LOOP, times_s=[*range(11), 3600])
     sizing = sized(hour, {"hbm": 2, "ssd": 4})
     assert sizing.ssd_wear.written_bytes_per_day == 144 * GIB

@@ -70,7 +70,9 @@ def test_the_job_passes_and_every_example_works(shell):
     assert shlex.split(flags) == report["engine_args"] != []
     assert failed == ""
     assert all(0.2 <= ratio < 1 for ratio in json.loads(hit_ratios).values())
-    assert better in ("lru\n", "arc\n")
+    results = json.loads(shell("kvtune replay --config kvtune.toml --json"))["results"]
+    hit_tokens = {result["policy"]: result["hit_tokens"] for result in results}
+    assert hit_tokens[better.strip()] == max(hit_tokens.values()) > min(hit_tokens.values())
     jsonschema.validate(report, read("recommend.schema.json"))
 
 

@@ -46,7 +46,7 @@ def test_an_ingested_trace_gives_the_same_report(kvtune, tmp_path):
     raw, store = SAMPLES / "chat.jsonl.gz", tmp_path / "chat.parquet"
     assert kvtune("ingest", raw, "-o", store).code == 0
     assert pl.read_parquet(store).height == 4000
-    assert kvtune("analyze", store, "--json").out == kvtune("analyze", raw, "--json").out
+    assert kvtune("analyze", store, "--json").out == kvtune("analyze", raw, "--json").out != ""
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,10 @@ def test_synth_pipes_into_analyze():
 
 def test_a_trace_inside_a_folder_is_never_overwritten(kvtune, letters):
     trace = letters("AB")
-    assert kvtune("ingest", trace.parent, "-o", trace).code == 2
+    before = trace.read_bytes()
+    run = kvtune("ingest", trace.parent, "-o", trace)
+    assert (run.code, "among the traces being read" in run.err) == (2, True)
+    assert trace.read_bytes() == before
 
 
 def test_a_closed_pipe_is_quiet_and_a_full_disk_is_not():

@@ -56,6 +56,9 @@ def test_hits_are_close_to_those_of_sglang(row, request):
     if not path.exists():
         path = request.getfixturevalue("shared") / "traces/slices" / row["trace"]
     error = (simulated_hit_tokens(row, path) - int(row["hit_tokens"])) / int(row["prompt_tokens"])
-    is_default = row["window_tokens"] and int(row["window_tokens"]) > 0.7 * int(row["full_tokens"])
+    if row["state_slots"]:  # a state takes 77,266,944 bytes, and a token 24,576
+        side_ratio = int(row["state_slots"]) * 77_266_944 / (int(row["full_tokens"]) * 24_576)
+    else:
+        side_ratio = int(row["window_tokens"]) / int(row["full_tokens"])
     # SGLang frees a leaf with its window or state, which matters where that pool is very small.
-    assert (-0.008 if is_default else -0.042) < error < 0.012
+    assert (-0.008 if side_ratio > 0.7 else -0.042) < error < 0.012

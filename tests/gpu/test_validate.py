@@ -317,13 +317,18 @@ def test_sglangs_separate_pools_pass_the_checks(validate, model):
         assert arm["measured_time_s"] == pytest.approx(arm["predicted_time_s"])
 
 
-def test_arms_may_differ_in_their_pages(validate):
+def test_arms_may_differ_in_their_pages(validate, monkeypatch):
+    page_tokens = []
+    monkeypatch.setattr(
+        "kvtune.gpu.validate.Rig",
+        lambda shapes, *rest: page_tokens.extend(shapes) or rig.Rig(shapes, *rest),
+    )
     recommend = "--model qwen3-next-80b-a3b --ignore-load --hbm 400blocks"
     report = validate([("vllm-lru:match_unit=192", None)], recommend=recommend, engine="vllm")
     assert report.document["failed_checks"] == []
-    plan, rival = (arm["measured_hit_tokens"] for arm in report.document["arms"])
-    assert plan > 0
-    assert rival > 0
+    assert len(set(page_tokens)) == 2
+    for arm in report.document["arms"]:
+        assert arm["measured_hit_tokens"] == arm["simulated_hit_tokens"] > 0
 
 
 def test_a_window_that_was_dropped_fails_validation(validate, monkeypatch):

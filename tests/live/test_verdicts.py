@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -142,8 +143,10 @@ def test_the_load_is_announced_and_can_be_bounded(validate, mock):
 
 
 def test_requests_are_never_sent_early(validate, mock):
-    report = validate(mock(), "--json", pace="").document
-    assert report["server"]["duration_s"] + report["server"]["late_p99_s"] >= 59 / 50
+    server, started_s = mock(), time.monotonic()
+    validate(server, pace="")
+    assert len(server.times_s) == 60
+    assert [n for n, at_s in enumerate(sorted(server.times_s)) if at_s - started_s < n / 50] == []
 
 
 def test_hundreds_of_streams_are_open_at_once(kvtune, mock, tmp_path):

@@ -30,8 +30,8 @@ def errors_of(kvtune, shared, trace, run):
 @pytest.mark.parametrize(
     ("has_ranks", "most_tpot_error"),
     [
-        pytest.param(False, 0.20, id="tensor-parallel decode meets the target of 20%"),
-        pytest.param(True, 0.30, id="data-parallel decode misses it by no more than the docs say"),
+        pytest.param(False, 0.20, id="tensor-parallel decode"),
+        pytest.param(True, 0.30, id="data-parallel decode"),
     ],
 )
 def test_split_servers_against_measured_runs(kvtune, shared, tmp_path, has_ranks, most_tpot_error):
@@ -42,4 +42,5 @@ def test_split_servers_against_measured_runs(kvtune, shared, tmp_path, has_ranks
     errors = [errors_of(kvtune, shared, tmp_path / "t.csv", run) for run in runs]
     tpot, ttft = np.median(np.abs(errors), axis=0)
     assert tpot < most_tpot_error
-    assert has_ranks or ttft < 0.40
+    if not has_ranks:  # with ranks, TTFT is too far off to bound
+        assert ttft < 0.40

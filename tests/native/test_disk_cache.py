@@ -22,26 +22,36 @@ from kvtune.native.jit import helper
 def stepped(number):
     return number + STEP
 """,
+    "scale": """
+from kvtune.native.structs import Struct
+
+class Scale(Struct):
+    unit: int
+
+    def of(self, number):
+        return 1 * self.unit * number
+""",
     "top": """
 from kvtune.middle import stepped
 from kvtune.native.jit import kernel
 
 @kernel
-def answer(number):
-    return stepped(number)
+def answer(number, scale):
+    return scale.of(stepped(number))
 """,
 }
 SCRIPT = """
 from kvtune.native.jit import on_compile
+from kvtune.scale import Scale
 from kvtune.top import answer
 
 compiles = []
 with on_compile(lambda: compiles.append(1)):
-    print(answer(10), "compiled" if compiles else "loaded")
+    print(answer(10, Scale(1)), "compiled" if compiles else "loaded")
 """
 
 
-def test_an_edit_two_imports_away_changes_the_cached_name(tmp_path):
+def test_an_edit_two_imports_away_or_to_an_arguments_class_is_compiled(tmp_path):
     package, cache = tmp_path / "kvtune", tmp_path / "cache"
     native = Path(kvtune.native.__file__).parent
     shutil.copytree(native, package / "native", ignore=shutil.ignore_patterns("__pycache__"))
@@ -64,3 +74,5 @@ def test_an_edit_two_imports_away_changes_the_cached_name(tmp_path):
         assert run() == ("11 loaded", 1)
     (package / "leaf.py").write_text("STEP = 2\n")
     assert run() == ("12 compiled", 2)
+    (package / "scale.py").write_text(MODULES["scale"].replace("1 *", "3 *"))
+    assert run() == ("36 compiled", 2)

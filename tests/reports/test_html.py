@@ -154,7 +154,7 @@ def test_simulate_charts_memory_and_the_queue(report, kvtune, letters):
     assert set(page.series("The queue over time")["Waiting"]["y"]) == {0}
 
 
-@pytest.mark.parametrize(("clock", "found"), [("wall", "Measured"), ("work", "Counted")])
+@pytest.mark.parametrize(("clock", "found"), [("time", "Measured"), ("work", "Counted")])
 def test_validate_calls_only_timed_work_measured(clock, found):
     document = validation(clock=clock)
     page = Report(render_html(document, validation_page(document)))
@@ -195,9 +195,10 @@ def test_control_characters_and_undecodable_file_names_are_spelled_out():
     assert "a\\udcff\\x1b" in page.of("dd")
 
 
-def test_plotly_is_not_imported_without_html():
+def test_plotly_is_not_imported_without_html(letters):
     code = (
         "import sys\nfrom kvtune.cli.main import main\n"
-        "try: main(['list', 'gpus'])\nfinally: assert 'plotly' not in sys.modules"
+        "try: main(['analyze', sys.argv[1]])\nfinally: assert 'plotly' not in sys.modules"
     )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+    done = subprocess.run([sys.executable, "-c", code, letters(TRACE)], capture_output=True)
+    assert done.returncode == 0, done.stderr

@@ -39,13 +39,26 @@ def test_the_served_hit_ratio_is_the_predicted_one(
     assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "knobs"),
+    [
+        ({"hbm": "6GiB"}, {"match_unit": 64}),
+        ({"hbm": "4GiB", "dram": "16GiB"}, {"match_unit": 64}),
+        ({"hbm": "6GiB"}, {"retention_interval": 1152}),
+    ],
+)
+def test_tuned_resume_points_hit_as_predicted_with_long_answers(tmp_path, sizes, knobs):
+    trace = generate("chat", requests=300, block_tokens=64, requests_per_s=6)
+    found = compare(tmp_path, trace, RECURRENT, sizes, tp=2, knobs=knobs)
+    assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
+
+
 @pytest.mark.parametrize("sizes", [{"hbm": "24GiB"}, {"hbm": "8GiB", "dram": "32GiB"}])
 def test_hints_gain_what_is_predicted(tmp_path, sizes):
     trace, plugins = chat(6), list(sizes)[-1:]
     found = compare(tmp_path, trace, DENSE, sizes, plugins, hints=True)
     unhinted = run_fleet(trace, deployed(trace, DENSE, sizes, plugins).deployment)
     unhinted_ratio = unhinted.requests.hit_tokens.sum() / trace.input_tokens.sum()
-    print(f"predicted, served, without hints: {found[:2]}, {unhinted_ratio}")
     assert found.served_ratio == pytest.approx(found.predicted_ratio, abs=POINT)
     assert found.served_ratio > unhinted_ratio + 2 * POINT
 

@@ -65,7 +65,7 @@ def test_the_other_process_finishes_its_file_and_leaves_with_its_parent(tmp_path
         assert child.stdout.readline() == b"writing\n"
         assert child.communicate()[0] == b""  # it began no other kernel's index
     assert child.returncode == 0
-    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} <= {".nbi", ".nbc"}
+    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} - {".nbc"} == {".nbi"}
 
 
 def test_ctrl_c_leaves_no_other_process(monkeypatch):

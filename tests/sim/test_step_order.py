@@ -60,8 +60,9 @@ def test_each_client_sends_its_next_request_when_it_is_answered(replicas):
 
 
 def test_the_report_of_a_fixed_concurrency_opens_with_its_means(kvtune, letters):
-    done = kvtune("simulate", letters("AB CD EF"), "--model llama-3.1-8b --concurrency 2")
+    done = kvtune("simulate", letters("ABCDEF"), "--model llama-3.1-8b --concurrency 2")
     assert done.out.startswith("At a concurrency of 2, mean TTFT is")
     assert "typically off by" in " ".join(done.out.split())
-    refused = kvtune("simulate", letters("AB"), "--model qwen3-8b --concurrency 2 --ttft-target 1s")
-    assert refused.code == 2
+    for load in ("--ttft-target 1s", "--rate 2"):
+        refused = kvtune("simulate", letters("AB"), "--model qwen3-8b --concurrency 2", load)
+        assert (refused.code, "--concurrency sets the load itself" in refused.err) == (2, True)

@@ -26,19 +26,17 @@ from tests.support.traces import letters, trace_of
     ],
 )
 def test_a_tier_that_mirrors_hbm_gets_no_hits(placement, dram_blocks, dram_hits):
-    """vllm#43946"""
     ledger = replay(trace_of(letters("ABCDEF" * 2)), ("lru", 4), ("lru", dram_blocks, placement))
     assert ledger.hit_blocks.sum(axis=1).tolist() == [0, dram_hits]
 
 
 def test_an_hbm_hit_refreshes_the_dram_copy():
-    """vllm#57746"""
     ledger = replay(trace_of(letters("ABACADEA")), ("lru", 2), ("lru", 3))
     assert ledger.hit_blocks.sum(axis=1).tolist() == [2, 1]
 
 
 def test_vllm_refreshes_the_dram_copy_when_hbm_serves_the_whole_hit():
-    """vllm#57746. A prompt's extra token lets its block hit, and takes a third slot in HBM."""
+    """A prompt's extra token lets its block hit, and takes a third slot in HBM."""
     trace = trace_of(letters("ABACADEA"), block_tokens=64, extra_tokens=1)
     ledger = replay(trace, ("vllm-lru", 3), ("vllm-offload-lru", 3))
     assert ledger.hit_blocks.sum(axis=1).tolist() == [2, 1]
@@ -46,7 +44,7 @@ def test_vllm_refreshes_the_dram_copy_when_hbm_serves_the_whole_hit():
 
 @pytest.mark.parametrize(("dram", "last_dram_hits"), [("lru", 1), ("vllm-offload-lru", 0)])
 def test_vllm_does_not_refresh_the_head_of_a_prompt_that_dram_serves(dram, last_dram_hits):
-    """vllm#57746. HBM serves the A of the second AB, and DRAM its B. So X is newer than A."""
+    """HBM serves the A of the second AB, and DRAM its B. So X is newer than A."""
     trace = trace_of(letters("AB X AB Y Z A"), block_tokens=64, extra_tokens=1)
     ledger = replay(trace, ("vllm-lru", 3), (dram, 4))
     assert ledger.hit_blocks[:, 2].tolist() == [1, 1]
@@ -55,12 +53,10 @@ def test_vllm_does_not_refresh_the_head_of_a_prompt_that_dram_serves(dram, last_
 
 @pytest.mark.parametrize(("policy", "hit_blocks"), [("lru", 1), ("lfu", 2), ("belady", 2)])
 def test_a_scan_flushes_hot_prefixes(policy, hit_blocks):
-    """vllm#40268"""
     assert sum(hits(trace_of(letters("AAXYZA")), policy, 3)) == hit_blocks
 
 
 def test_the_hit_ratio_is_over_all_input_tokens(shared):
-    """Mooncake#4020"""
     accounting = Accounting(shared_trace(shared, "conversation"))
     replayed = compare_policies(accounting, [PolicySpec.parse("lru")], [parse_size("1Gblocks")])
     for result in (replayed.results[0], analyze(accounting).unlimited):
@@ -70,7 +66,6 @@ def test_the_hit_ratio_is_over_all_input_tokens(shared):
 
 @pytest.mark.parametrize("rule", ["prefix", "any"])
 def test_an_id_under_another_parent_is_another_block(rule):
-    """aiperf#1393"""
     assert hits(trace_of([[1, 2], [3, 4], [1, 4]]), "lru", 100, rule) == [0, 0, 1]
 
 

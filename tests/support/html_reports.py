@@ -10,7 +10,7 @@ from kvtune.records.validation import Arm, ArmTier, Gain, Validation, Verdict
 MARKUP = '</script><!--<img src="x"><b>&amp;%{x}$y$'
 
 
-def validation(name="plan", clock="wall"):
+def validation(name="plan", clock="time"):
     def arm(name, hits, predicted_s, measured_s):
         tiers = [ArmTier("hbm", "lru", hits, hits - 1, 0), ArmTier("dram", "lru", 70, 70, 0.1)]
         return Arm(name, tiers, hits + 70, hits + 69, predicted_s, measured_s, [], 1, 2, 3, 0, 0)

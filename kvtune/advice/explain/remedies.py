@@ -10,6 +10,7 @@ import numpy as np
 
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.analysis.breaks.faults import Breakage
+from kvtune.engines.vllm.hybrid import match_units
 from kvtune.errors import InputError
 from kvtune.records.choices import EngineName, RouterName
 from kvtune.records.explanation import Cause, Eviction
@@ -68,6 +69,11 @@ def _edit(
             )
             knobs = {**fleet.knobs, "retention_interval": tokens, "match_unit": 0}
             return f"--retention-interval {tokens}", replace(fleet, knobs=knobs)
+        case Cause.ROUNDING if now.hybrid and fleet.engine is EngineName.VLLM:
+            finest = min(match_units(now.hybrid), default=now.hybrid.unit_tokens)
+            if finest < now.hybrid.unit_tokens:
+                knobs = {**fleet.knobs, "retention_interval": 0, "match_unit": finest}
+                return f"--match-unit {finest}", replace(fleet, knobs=knobs)
     return None
 
 

@@ -43,6 +43,10 @@ def changes_to(
         for name, blocks in in_fp8.plan.capacities_blocks.items():
             if name in fleet.sizes and fleet.sizes[name].unit != "bytes":
                 options += [f"--{name}", f"{blocks * trace.block_tokens}tokens"]
+        before, after = (dict(each.plan.tiers[0].policy.knobs) for each in (now, in_fp8))
+        for name, tokens in before.items():
+            if after.get(name, 0) != tokens:
+                options += [f"--{name.replace('_', '-')}", str(after.get(name, 0))]
         yield Change("fp8", options, in_fp8)
 
 

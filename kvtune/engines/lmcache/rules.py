@@ -9,6 +9,7 @@ POLICIES = (
         "lmcache-lru",
         "engines.lmcache.lru:LmcacheLru",
         "LMCache's LRU, evicting in bulk",
+        title="LRU",
         held_share=0.72,  # its watermark keeps it between 64 and 80% full
         rules=LMCACHE,
     ),

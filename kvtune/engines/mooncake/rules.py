@@ -9,6 +9,7 @@ _LRU = PolicyInfo(
     "mooncake-lru",
     "engines.mooncake.lru:MooncakeLru",
     "Mooncake Store's LRU, evicting in bulk",
+    title="LRU",
     held_share=0.925,  # its watermark keeps it between 90 and 95% full
 )
 POLICIES = (

@@ -1,16 +1,23 @@
 """How SGLang caches, and its policies by name."""
 
-from kvtune.policies.info import EngineRules, PolicyInfo
+from kvtune.policies.info import PLUGIN_TITLE, EngineRules, PolicyInfo
 
 SGLANG_FP8_KV = "fp8_e4m3"  # as --kv-cache-dtype names it
 SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
 _HYBRID = "engines.sglang.hybrid:pools_setup"
+_PHRASES = (
+    ("write", "{} writes"),
+    ("swa_ratio", "{} window tokens to a full one"),
+    ("mamba_ratio", "{} bytes of states to a byte of KV"),
+)
 
 _OWN_POLICIES = tuple(
     PolicyInfo(
         name,
         f"engines.sglang.{source}",
         summary,
+        title=name.removeprefix("sglang-").upper(),
+        phrases=_PHRASES,
         rules=SGLANG,
         hybrid=_HYBRID * ("file" not in name),
     )
@@ -28,6 +35,7 @@ POLICIES = (
         "sglang-forecast",
         "engines.sglang.plugin_forecast:SglangForecast",
         "kvtune's plug-in for SGLang's HBM",
+        title=PLUGIN_TITLE,
         sees_queue=True,
         rules=SGLANG,
     ),

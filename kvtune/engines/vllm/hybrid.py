@@ -73,11 +73,10 @@ def plugin_pool_setup(*settings: Any, **knobs: Any) -> HybridSetup:
 
 def knob_choices(setup: HybridSetup, pool_tokens: int) -> Iterator[dict[str, int]]:
     """The single changes worth a trial."""
-    block_tokens = setup.block_tokens
     if _has_resume_points(setup):
-        blocks = {max(round(tokens / block_tokens), 1) for tokens in _TRIED_INTERVALS_TOKENS}
-        for count in (0, *sorted(blocks)):
-            yield {"retention_interval": count * block_tokens, "match_unit": 0}
+        intervals = {in_whole_blocks(tokens, setup) for tokens in _TRIED_INTERVALS_TOKENS}
+        for tokens in (0, *sorted(intervals)):
+            yield {"retention_interval": tokens, "match_unit": 0}
     for unit in match_units(setup)[:-1][:1]:  # the finest, which resumes nearest a prompt's end
         yield {"retention_interval": 0, "match_unit": unit}
     windows = (group for group in setup.layout.groups if group.kind == "windowed")
@@ -85,6 +84,21 @@ def knob_choices(setup: HybridSetup, pool_tokens: int) -> Iterator[dict[str, int
         smaller = [tokens for tokens in _TRIED_STEPS_TOKENS if tokens < setup.step_tokens]
         for step_tokens in (0, *smaller):
             yield {"max_num_batched_tokens": step_tokens}
+
+
+def refitted_knobs(knobs: Mapping[str, Any], setup: HybridSetup) -> dict[str, int]:
+    """The values nearest to `knobs` that suit a block other than the one they were chosen for."""
+    interval, unit = knobs.get("retention_interval", 0), knobs.get("match_unit", 0)
+    if interval:
+        return {"retention_interval": in_whole_blocks(interval, setup), "match_unit": 0}
+    if unit and interval is not None:
+        return {"match_unit": max(each for each in match_units(setup) if each <= unit)}
+    return {"match_unit": 0}
+
+
+def in_whole_blocks(tokens: int, setup: HybridSetup) -> int:
+    """The nearest such length, which is at least one block."""
+    return max(round(tokens / setup.block_tokens), 1) * setup.block_tokens
 
 
 def knob_args(knobs: Mapping[str, Any]) -> list[str]:

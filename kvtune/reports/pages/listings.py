@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kvtune.records.listings import Listing, WrittenTrace
-from kvtune.reports.page import Page, Section, Table
+from kvtune.reports.page import Page, Part, Section, Table
 from kvtune.reports.pages.phrases import trace_totals, traffic
 from kvtune.units import GB, format_bytes, format_count
 
@@ -30,7 +30,9 @@ def listing_page(listing: Listing) -> Page:
     text_columns = len(keys) if "summary" in keys else 1
     table = Table([_COLUMNS[key][0] for key in keys], rows, text_columns)
     kind = listing.settings["kind"].replace("gpus", "GPUs")
-    return Page(f"kvtune knows {len(rows)} {kind}.", [Section("", [table])])
+    legend = ["Where sizing is approximate, a report on that model says what was left out."]
+    parts: list[Part] = [table, *legend * ("approximate" in keys)]
+    return Page(f"kvtune knows {len(rows)} {kind}.", [Section("", parts)])
 
 
 def written_trace_page(written: WrittenTrace) -> Page:

@@ -2,6 +2,7 @@
 
 import math
 
+from kvtune.policies.registry import POLICIES
 from kvtune.records.choices import Objective, Placement
 from kvtune.records.media import Medium
 from kvtune.records.recommendation import Gain, PlanResult, Recommendation, TierResult
@@ -90,8 +91,12 @@ def _choice(advice: Recommendation) -> str:
 
 
 def _setting(tier: TierResult) -> str:
-    exclusive = "exclusive " if tier.placement is Placement.EXCLUSIVE else ""
-    return f"{tier.policy} in {exclusive}{tier.tier.upper()}"
+    name, *assignments = tier.policy.split(":")
+    info, asides = POLICIES[name.lower()], ["exclusive"] * (tier.placement is Placement.EXCLUSIVE)
+    for key, _, value in (assignment.partition("=") for assignment in assignments):
+        asides.append(dict(info.phrases).get(key, f"{key}={{}}").format(value))
+    text = f"{info.title or name} for {tier.tier.upper()}"
+    return f"{text} ({', '.join(asides)})" if asides else text
 
 
 def _comparison(advice: Recommendation) -> Table:
@@ -151,16 +156,18 @@ def _load(advice: Recommendation) -> list[str]:
     if (load := advice.load) is None:
         return []
     routing = f" The router is {load.router}." if load.replicas > 1 else ""
-    return [f"Running requests pin {load.pinned_hbm_ratio:.0%} of HBM on average.{routing}"]
+    return [f"Running requests pin {percent(load.pinned_hbm_ratio)} of HBM on average.{routing}"]
 
 
 def _bounds(advice: Recommendation) -> Bullets:
     oracle, lru_bytes = advice.headroom, advice.lru_equivalent_bytes
     held_bytes, words = oracle.capacity_bytes or 0, Objective(advice.settings["objective"]).words
+    points = ", the default resume points" * ("hybrid_block_tokens" in advice.settings)
     items = [
         f"With no cache, prefill takes {format_duration(advice.uncached_prefill_time_s)}.",
-        f"Belady's oracle, with {format_bytes(held_bytes)} a replica and free loads, hits "
-        f"{percent(oracle.token_hit_ratio)} and takes {format_duration(oracle.prefill_time_s)}.",
+        f"Belady's oracle, with {format_bytes(held_bytes)} a replica{points} and free loads, "
+        f"hits {percent(oracle.token_hit_ratio)} and takes "
+        f"{format_duration(oracle.prefill_time_s)}.",
     ]
     if lru_bytes and lru_bytes >= 1.01 * held_bytes:
         items.append(f"LRU would need {format_bytes(lru_bytes)} to save as much as the plan.")
@@ -176,7 +183,8 @@ def _gains(advice: Recommendation) -> list[Part]:
     ]
     return [
         Table(("", "Whole trace", "Later part", "95% interval"), rows),
-        f"Plus is better. The search saw only {advice.settings['tuning_requests']:,} requests.",
+        "These are relative changes, not points, and plus is better. The search saw only "
+        f"{advice.settings['tuning_requests']:,} requests.",
     ]
 
 

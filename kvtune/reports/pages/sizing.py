@@ -37,6 +37,9 @@ def addition_verdict(addition: Addition, goals: SizingGoals) -> str:
     if (addition.gain_ratio or 0) < goals.min_gain:
         effect = f"bring the default's p90 TTFT to {format_duration(addition.size.ttft_p90_s)}"
     size = format_bytes(addition.size.capacity_bytes)
+    wear = addition.ssd_wear
+    if wear and wear.drive_writes_per_day > _USUAL_DRIVE_WRITES_PER_DAY:
+        effect += f", at {_amount(wear.drive_writes_per_day)} drive writes a day"
     return f"Adding {size} would {effect}.{net_worth(addition.worth)}"
 
 

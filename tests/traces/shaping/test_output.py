@@ -71,7 +71,7 @@ def test_paths_match_the_reference(seed, block_tokens, reused):
 
 @pytest.mark.parametrize("policy", ["lru", "sglang-lru"])
 def test_the_next_turn_hits_generated_tokens(policy):
-    """sglang#16521. The last of the 50 generated tokens has no KV."""
+    """The last of the 50 generated tokens has no KV."""
     trace = read([Row(tuple(range(100)), 50), Row(tuple(range(200)))], 1)
     assert hits(trace, policy, 1000) == [0, 100]
     assert hits(with_output(trace, reused=True), policy, 1000) == [0, 149]

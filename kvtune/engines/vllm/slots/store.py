@@ -61,7 +61,7 @@ class Slots(Struct):
         return slot
 
     def give_key(self, slot: int, key: int) -> None:
-        self.keys.remove(self.total + slot)  # a whole block's key replaces that of its part
+        """The key of a part stays: vLLM drops it here, but gives it again in the same step."""
         self.keys.add(slot, key)
         self.counts.keyed += 1
 

@@ -1,4 +1,4 @@
-"""SGLang's request log, written by hand. tests/servers/test_sglang.py reads a real one."""
+"""Invented lines of SGLang's request log. tests/servers/test_sglang.py reads a real one."""
 
 import json
 
@@ -33,11 +33,6 @@ def read(tmp_path):
         return load_trace([tmp_path / "server.log"], ReadOptions(**options))
 
     return write_and_load
-
-
-def test_salted_prompts_share_nothing(kvtune, shared):
-    document = kvtune("analyze", shared / "cases/sglang-salts.log", "--json").document
-    assert (document["trace"]["requests"], document["unlimited"]["hit_tokens"]) == (4, 0)
 
 
 @pytest.mark.parametrize("key", ["cache_salt", "extra_key", "lora_path"])
