@@ -49,13 +49,13 @@ def explanation_page(report: Explanation) -> Page:
         line for count, line in enumerate(others, 1) if _lines(*others[:count], indent=2) <= room
     ]
     sections = [Section("", [table]), *chart] + [Section("", [Bullets(shown)])] * bool(shown)
-    return Page(answer, sections, _details(report), subject)
+    return Page(answer, sections, _details(report, table, shown), subject)
 
 
 def _answer(report: Explanation, faults: list[Finding]) -> tuple[str, list[str]]:
     """The worst news, and then the rest from the most important down."""
     total, served = report.trace.input_tokens, report.served
-    hits = f"{percent(report.hit_tokens / total)} of the input hits"
+    hits = f"{percent(report.hit_tokens / total)} of input tokens hit"
     worst = next(each for each in report.causes if each.cause is not Cause.NEW)
     is_slight = worst.tokens <= _NOTABLE_SHARE * (total - report.hit_tokens)
     fault_lines = [f"{each.message} {_FIXES[each.kind]}" for each in faults[:3]]
@@ -141,7 +141,8 @@ def _quote(finding: Finding) -> str:
     return f"Request {first:,} has {earlier!r}, and {second:,} has {later!r}."
 
 
-def _details(report: Explanation) -> list[Section]:
+def _details(report: Explanation, shown_causes: Table, shown_lines: list[str]) -> list[Section]:
+    """All that the first screen had no room for."""
     findings = [
         f"{each.message} Compare requests {each.earlier_request:,} and {each.example_request:,}."
         + (f" {_quote(each)}" if each.text else "")
@@ -150,10 +151,13 @@ def _details(report: Explanation) -> list[Section]:
     cache = [*map(_eviction, report.evictions), *map(_remedy, report.remedies)]
     cache += [f"p90 TTFT is now {format_duration(report.ttft_p90_s)}."] if report.ttft_p90_s else []
     cache += [report.served.message] if report.served else []
-    sections = [Section("Every cause", [_causes(report, len(Cause)), trace_sentence(report)])]
+    cache = [line for line in cache if line not in shown_lines]
+    causes = _causes(report, len(Cause))
+    sections = [Section("Every cause", [causes])] * (causes != shown_causes)
     sections += [Section("Findings", [Bullets(findings)])] * bool(findings)
-    sections += [Section("The cache, and what would help", [Bullets(cache)])] * bool(cache)
-    return sections + ([Section("By tenant", [_tenants(report)])] if report.tenants else [])
+    sections += [Section("The cache", [Bullets(cache)])] * bool(cache)
+    sections += [Section("By tenant", [_tenants(report)])] if report.tenants else []
+    return [*sections, Section("", [trace_sentence(report)])]
 
 
 def _tenants(report: Explanation) -> Table:

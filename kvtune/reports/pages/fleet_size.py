@@ -37,7 +37,7 @@ def fleet_size_page(report: FleetSize) -> Page:
         Section("", [Bullets([*filter(None, findings)])]),
         Section("", launch_parts(report)),
     ]
-    details = [Section("The order", [_order(report)]), *launch_details(report)]
+    details = [Section("What to buy", [_order(report)]), *launch_details(report)]
     details += [Section("Cost against latency", [_frontier_table(report)]), *evidence]
     return Page(_pick(best), [s for s in sections if s.parts], details, subject, ["time_error"])
 

@@ -40,6 +40,7 @@ _CAPTIONS = {
     COMPUTE_SAVED: "Simulated, before the time to load. Each plan stands at what its tiers hold "
     "together. Belady's oracle has the recommended plan's memory, and may hit on any replica.",
 }
+_DEFAULT_POINTS = " The ceiling and Belady have the default resume points, so a plan may pass them."
 
 
 def recommendation_charts(advice: Recommendation) -> list[Plot]:
@@ -68,7 +69,8 @@ def _by_capacity(advice: Recommendation, measure: Measure) -> Plot:
     for name, point in points.items():
         name_and_ratio = f"{name}, {percent(point[1])}"
         add_series(figure, name_and_ratio, [point], marker=_MARKERS[name], cliponaxis=False)
-    return Plot(f"{measure.title}, by capacity", _CAPTIONS[measure], figure)
+    caption = _CAPTIONS[measure] + _DEFAULT_POINTS * ("hybrid_block_tokens" in advice.settings)
+    return Plot(f"{measure.title}, by capacity", caption, figure)
 
 
 def _size(tier: TierResult) -> str:
