@@ -2,17 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-OLDEST_NUMBA := 0.65.0
-OLDEST := $(abspath $(VENV))/numba-$(OLDEST_NUMBA)
-ENGINES := $(abspath $(VENV))/engines
+# Modules are compiled when first imported, which spares the thousands that never are.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := install --quiet --no-compile
 
-.PHONY: demo gpu-check test test-bounds test-engines test-floors test-oldest-numba lint
+LOWEST := $(abspath $(VENV))/lowest
+NEWEST := $(abspath $(VENV))/newest
+ENGINES := $(abspath $(VENV))/engines
+DEMO := recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
+
+.PHONY: demo gpu-check test test-bounds test-engines test-lowest test-newest lint
 
 demo: $(VENV)/.installed
-	$(BIN)/kvtune recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
+	$(BIN)/kvtune $(DEMO)
 
 test: lint
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 # Every policy, the cache core, the fleet and the analysis, with each array index checked.
 # At these sizes, optimizing takes longer than it saves, though the drivers then can't be cached.
@@ -27,19 +32,23 @@ test-bounds: $(VENV)/.installed-dev
 test-engines: $(VENV)/.installed-dev $(ENGINES)/.installed
 	KVTUNE_ENGINES_PYTHON=$(ENGINES)/bin/python $(BIN)/pytest -n auto --dist loadfile tests/servers
 
-# The oldest numba that pyproject.toml allows shadows the installed one, with a cache of its own.
-test-oldest-numba: $(OLDEST)
-	export PYTHONPATH=$(OLDEST) NUMBA_CACHE_DIR=$(OLDEST)/cache && \
-	$(BIN)/python -c 'import numba; assert numba.__version__ == "$(OLDEST_NUMBA)"' && \
-	$(BIN)/pytest -n auto --dist loadfile \
-		tests/native tests/policies/test_interface.py tests/sim/test_routing.py
+# A wheel, with the lowest versions that pyproject.toml allows. pip only warns of a yanked one.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip wheel --quiet --no-deps --wheel-dir $(LOWEST) .
+	$(LOWEST)/bin/pip $(INSTALL) $(LOWEST)/*.whl hypothesis pytest pytest-xdist pyyaml \
+		$$(sed -n 's/^    "\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml) 2> $(LOWEST)/pip.log \
+		|| { cat $(LOWEST)/pip.log; false; }
+	! grep yanked $(LOWEST)/pip.log
+	$(LOWEST)/bin/kvtune $(DEMO)
+	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -n auto --dist worksteal \
+		tests/native tests/policies/test_interface.py tests/traces
 
-# The lowest versions that pyproject.toml allows install together. pip only warns of a yanked one.
-test-floors: | $(BIN)/pip
-	$(BIN)/pip install --quiet --dry-run --ignore-installed \
-		$$(sed -n 's/^    "\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml) 2> $(VENV)/floors.log \
-		|| { cat $(VENV)/floors.log; false; }
-	! grep yanked $(VENV)/floors.log
+# The last commit by its git URL, with the newest versions.
+test-newest:
+	$(PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/pip $(INSTALL) git+file://$(CURDIR)
+	$(NEWEST)/bin/kvtune $(DEMO)
 
 # The tests, the kernels' speed and `validate` on a card. One failure doesn't stop the rest.
 # With TRITON_INTERPRET=1 it runs toy shapes on the CPU, which checks only this recipe.
@@ -57,22 +66,19 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(OLDEST): | $(VENV)/.installed-dev
-	$(BIN)/pip install --quiet --no-compile --target $@ numba==$(OLDEST_NUMBA)
-
 $(ENGINES)/.installed: tests/servers/requirements.txt tests/servers/engines.txt
 	$(PYTHON) -m venv $(ENGINES)
-	$(ENGINES)/bin/pip install --quiet --no-compile -r tests/servers/requirements.txt
-	$(ENGINES)/bin/pip install --quiet --no-compile --no-deps -r tests/servers/engines.txt
+	$(ENGINES)/bin/pip $(INSTALL) -r tests/servers/requirements.txt
+	$(ENGINES)/bin/pip $(INSTALL) --no-deps -r tests/servers/engines.txt
 	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip $(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip $(INSTALL) --editable ".[dev]"
 	touch $@ $(VENV)/.installed

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -11,6 +12,14 @@ from kvtune.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# On busy cores, threads that wait for each other make tiny operations many times slower.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Or each search for garbage would go through torch, numba and every test."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """The `kvtune` command and its subcommands, as Typer sees them."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -54,10 +56,16 @@ def _root(
     """
 
 
+@cache
+def _parser() -> Callable[..., object]:
+    """Typer would build it anew for each call."""
+    return typer.main.get_command(app)
+
+
 def run_app(argv: list[str] | None) -> int:
     """Return the exit code. Typer and other libraries exit with 1 for reasons of their own."""
     try:
-        app(argv, prog_name="kvtune")
+        _parser()(argv, prog_name="kvtune")
     except GateFailedError:
         return 1
     except SystemExit as stop:

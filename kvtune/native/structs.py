@@ -23,6 +23,8 @@ Table: TypeAlias = Any  # an array of rows with named fields: `table[i].field`
 Row: TypeAlias = Any  # one such row; passed by reference, but copied if a kernel returns it
 
 _SMALL_BYTES = 2**16
+_ARRAY_TYPES: dict[tuple[Any, ...], Any] = {}
+_struct_type = cache(StructType)
 
 
 @dataclass_transform(frozen_default=True)
@@ -39,7 +41,7 @@ class Struct(tuple[Any, ...]):
 
     @cached_property
     def _numba_type(self) -> StructType:
-        return StructType(type(self), [type_of(field) for field in self])
+        return _struct_type(type(self), tuple(map(_field_type, self)))
 
     @cached_property
     def _words(self) -> NDArray[np.int64]:
@@ -50,6 +52,18 @@ class Struct(tuple[Any, ...]):
     @cached_property
     def _address(self) -> int:
         return self._words.ctypes.data
+
+
+def _field_type(field: Any) -> Any:
+    """numba takes long to type named fields, and a search makes thousands of equal Structs."""
+    if isinstance(field, Struct):
+        return field._numba_type
+    if not isinstance(field, np.ndarray | np.void):
+        return type_of(field)
+    kind = type(field), field.dtype, field.ndim, field.flags.num
+    if kind not in _ARRAY_TYPES:
+        _ARRAY_TYPES[kind] = type_of(field)
+    return _ARRAY_TYPES[kind]
 
 
 def new_array(length: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -67,7 +81,12 @@ def new_array(length: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def new_table(rows: int, **fields: type) -> Table:
-    return new_array(rows, np.dtype(list(fields.items()), align=True)).view(np.recarray)
+    return new_array(rows, _row_dtype(*fields.items())).view(np.recarray)
+
+
+@cache
+def _row_dtype(*fields: tuple[str, type]) -> np.dtype[Any]:
+    return np.dtype((np.record, np.dtype(list(fields), align=True)))
 
 
 def new_row(**fields: type) -> Row:

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -73,6 +74,7 @@ def test_clean_traffic_has_no_findings_even_if_it_starts_midway(workload):
     assert findings <= 1
 
 
+@cache
 def words(seed, count):
     rng = random.Random(seed)
     return " ".join(f"w{rng.randrange(10_000)}" for _ in range(count))

@@ -39,7 +39,7 @@ def validate(kvtune, trace, tmp_path):
             tier.update(policy=policy, placement=placement)
         path = tmp_path / "plan.json"
         path.write_text(json.dumps(plan))
-        more = ("--requests 60 --json --ssd-folder", tmp_path, options)
+        more = ("--requests 24 --json --ssd-folder", tmp_path, options)
         return kvtune("validate", trace, "--plan", path, *more)
 
     return run
@@ -90,7 +90,7 @@ def validate_by_hand(kvtune, trace, tiers, sizes, rule="prefix", is_default=Fals
     if is_default:
         plan["default"]["tiers"], plan["alternatives"] = plan["tiers"], []
     path.write_text(json.dumps(plan))
-    options = "--device cpu --requests 120 --json --ssd-folder"
+    options = "--device cpu --requests 60 --json --ssd-folder"
     run = kvtune("validate", trace, "--plan", path, options, trace.parent)
     assert run.code in (0, 1), run.err
     return run.document

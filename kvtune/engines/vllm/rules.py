@@ -15,7 +15,7 @@ _POOL_PHRASES = (
     ("match_unit", "matching prefixes every {} tokens"),
     ("max_num_batched_tokens", "steps of {} tokens"),
 )
-_OFFLOAD_PHRASES = (("store_threshold", "storing only blocks seen {} times"),)
+_OFFLOAD_PHRASES = (("store_threshold", "storing blocks seen at least {} times"),)
 
 POLICIES = (
     PolicyInfo(
