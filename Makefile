@@ -36,7 +36,7 @@ test-engines: $(VENV)/.installed-dev $(ENGINES)/.installed
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip wheel --quiet --no-deps --wheel-dir $(LOWEST) .
-	$(LOWEST)/bin/pip $(INSTALL) $(LOWEST)/*.whl hypothesis pytest pytest-xdist pyyaml \
+	$(LOWEST)/bin/pip $(INSTALL) $(LOWEST)/*.whl hypothesis jsonschema pytest pytest-xdist pyyaml \
 		$$(sed -n 's/^    "\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml) 2> $(LOWEST)/pip.log \
 		|| { cat $(LOWEST)/pip.log; false; }
 	! grep yanked $(LOWEST)/pip.log

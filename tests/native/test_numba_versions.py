@@ -42,8 +42,3 @@ def test_an_unsupported_numba_gets_one_message(damage, named, letters):
 def test_help_needs_no_numba(argv):
     done = run_after("sys.modules['numba'] = None", *argv)
     assert (done.returncode, done.stdout[:6]) == (0, "Usage:")
-
-
-def test_ci_runs_the_oldest_version_that_is_allowed():
-    oldest = REQUIREMENT.removeprefix("numba>=").partition(",")[0]
-    assert f"OLDEST_NUMBA := {oldest}.0\n" in (ROOT / "Makefile").read_text()

@@ -424,3 +424,15 @@ def test_mutated_input_loads_or_gets_an_input_error(load, form):
             assert [len(prompt) for prompt in prompts(trace)] == trace.blocks.tolist()
             outcomes.add("read")
     assert outcomes == {"read", "refused"}
+
+
+def test_no_byte_of_a_parquet_footer_can_abort_the_process(load):
+    content, outcomes = MUTATED["parquet"], set()
+    footer_bytes = int.from_bytes(content[-8:-4], "little")
+    for at in range(len(content) - 8 - footer_bytes, content.index(b"ARROW:schema")):
+        try:
+            load(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+            outcomes.add("read")
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}

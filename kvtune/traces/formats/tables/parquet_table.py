@@ -58,11 +58,14 @@ class ParquetTable(Table):
 
     def _batch_rows(self, group: int, names: list[str]) -> int:
         """Take fewer rows at a time where they hold long lists."""
-        rows = self._file.metadata.row_group(group)
+        # pyarrow aborts the process if asked about a damaged column, but raises on reading it.
+        next(self._file.iter_batches(1, [group], names, use_threads=False), None)
+        rows, schema = self._file.metadata.row_group(group), self._file.schema
+        prefixes = tuple(f"{name}." for name in names)
+        wanted = (i for i in range(len(schema)) if f"{schema.column(i).path}.".startswith(prefixes))
         values = sum(
             max(chunk.num_values, chunk.total_uncompressed_size // _BYTES_PER_VALUE)
-            for chunk in map(rows.column, range(rows.num_columns))
-            if chunk.path_in_schema.startswith(tuple(names))
+            for chunk in map(rows.column, wanted)
         )
         return int(min(max(_BATCH_VALUES * rows.num_rows // max(values, 1), 1), _MOST_BATCH_ROWS))
 
