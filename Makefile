@@ -11,12 +11,16 @@ NEWEST := $(abspath $(VENV))/newest
 ENGINES := $(abspath $(VENV))/engines
 DEMO := recommend sample_traces/shared-prefix.jsonl.gz --model llama-3.1-8b --hbm 16GiB --dram 64GiB
 
-.PHONY: demo gpu-check test test-bounds test-engines test-lowest test-newest lint
+.PHONY: demo gpu-check test test-bounds test-engines test-lowest test-newest test-suite lint
 
 demo: $(VENV)/.installed
 	$(BIN)/kvtune $(DEMO)
 
-test: lint
+# Side by side, since mypy uses one core.
+test: $(VENV)/.installed-dev
+	$(MAKE) --no-print-directory --jobs 2 lint test-suite
+
+test-suite: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
 # Every policy, the cache core, the fleet and the analysis, with each array index checked.
