@@ -25,9 +25,9 @@ from kvtune.estimator.plugin_rules import within_prompts
 from kvtune.native.callbacks import Callback, raise_pending
 from kvtune.native.jit import helper, kernel
 from kvtune.native.structs import Row, Struct, new_array, new_row
-from kvtune.policies.core.arrivals import Arrivals
 from kvtune.policies.core.interface import Moment, Setup
 from kvtune.policies.core.per_trace import once_per_trace
+from kvtune.policies.core.seen_requests import SeenRequests
 from kvtune.traces.trace import Labels, Trace
 from kvtune.traces.tree import Floats, Int32s, Int64s
 
@@ -63,7 +63,7 @@ class ReusePredictor(Struct):
     So nothing may be read from a slot after the latest.
     """
 
-    arrivals: Arrivals
+    arrivals: SeenRequests
     is_computed_ahead: bool
     knowledge: Knowledge
     described: Rows  # by request: its row of the history, but for the time
@@ -78,7 +78,7 @@ class ReusePredictor(Struct):
     def of(cls, setup: Setup, seed: int, knowledge: Knowledge) -> "ReusePredictor":
         settings = (setup.trace, setup.stores_output, seed, knowledge)
         if setup.sees_every_arrival:
-            return cls(Arrivals.of(setup.trace), True, *_computed_ahead(*settings)[2:])
+            return cls(SeenRequests.of(setup.trace), True, *_computed_ahead(*settings)[2:])
         return cls.untrained(*settings)
 
     @classmethod
@@ -98,7 +98,7 @@ class ReusePredictor(Struct):
             state.next_training = model().next_training
 
         return cls(
-            Arrivals.of(trace),
+            SeenRequests.of(trace),
             False,
             knowledge,
             *_described_requests(trace, stores_output, knowledge),

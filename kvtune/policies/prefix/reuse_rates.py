@@ -8,9 +8,9 @@ import numpy as np
 from kvtune.analysis.conversations import infer_conversations
 from kvtune.analysis.reuses import find_reuses
 from kvtune.native.structs import Struct, Table, new_table
-from kvtune.policies.core.arrivals import Arrivals
 from kvtune.policies.core.interface import Moment
 from kvtune.policies.core.per_trace import once_per_trace
+from kvtune.policies.core.seen_requests import SeenRequests
 from kvtune.traces.trace import UNKNOWN, Trace
 from kvtune.traces.tree import Int64s
 
@@ -22,7 +22,7 @@ class ReuseRates(Struct):
     """Fits an exponential to the gaps between uses of a block, by the class of the earlier use."""
 
     class_of: Int64s  # by request
-    arrivals: Arrivals
+    arrivals: SeenRequests
     sums: Table  # by class, and last for all of them
     half_life_s: float
 
@@ -30,7 +30,7 @@ class ReuseRates(Struct):
     def of(cls, trace: Trace, turn_classes: int, half_life_s: float) -> Self:
         classes, class_of = _classes(trace, turn_classes)
         sums = new_table(classes + 1, blocks=np.float64, gaps_s=np.float64, as_of_s=np.float64)
-        return cls(class_of, Arrivals.of(trace), sums, half_life_s)
+        return cls(class_of, SeenRequests.of(trace), sums, half_life_s)
 
     def observe(self, now: Moment) -> None:
         self.arrivals.add(now)

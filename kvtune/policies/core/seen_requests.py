@@ -10,7 +10,7 @@ from kvtune.traces.trace import Trace
 from kvtune.traces.tree import NO_RUN, Int32s, Tree
 
 
-class Arrivals(Struct):
+class SeenRequests(Struct):
     """Each request gets the next slot, whatever its number in the trace."""
 
     tree: Tree
