@@ -157,14 +157,15 @@ def _on_device(
     fleet = _planned_fleet(plan, options)
     if Medium.SHARED in fleet.sizes:
         raise InputError("one GPU can't check a fleet's shared store. Use a plan without --shared.")
-    on_gpu = options.device is Device.CUDA
-    require_extra("validate", "gpu", ("torch", "triton") if on_gpu else ("torch",))
-    from kvtune.gpu.validate import validate
-
     trace = planned_trace(source, plan, progress)
     require_ids(trace, "validate")
     if message := other_trace_message(trace, plan):
         raise InputError(f"{message} Give the same files, or run recommend on this trace.")
+    # Last, so that nobody installs gigabytes only to learn that the input won't do.
+    on_gpu = options.device is Device.CUDA
+    require_extra("validate", "gpu", ("torch", "triton") if on_gpu else ("torch",))
+    from kvtune.gpu.validate import validate
+
     deployment = fleet.deploy(trace).deployment
     cost = replace(fleet.cost, replica=deployment.cost.replica)  # with the engine's memory rules
     with progress.noting_compiles(), progress.bar("Validating") as bar:
