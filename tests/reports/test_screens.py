@@ -135,3 +135,14 @@ def test_retention_shows_the_choice_among_many_results():
     assert "13 more results" in screen
     assert "Flags: vllm --kv-cache-dtype fp8; sglang" in screen
     assert all(f"h2o {budget}%" in drawn(page, details=True) for budget in range(30, 50))
+
+
+@pytest.mark.parametrize(("fp8_loss", "is_offered"), [(0.05, True), (0.06, False)])
+def test_a_choice_without_a_flag_points_to_fp8_if_that_passes(fp8_loss, is_offered):
+    report = retention(more_budgets=1)
+    report.results[1].method, report.results[1].quality_loss_ratio = "fp8", fp8_loss
+    report.settings |= {"target_model": "m", "context_tokens": 8192, "gpu": "h100", "tp": 1}
+    report.choice = Choice("window", 0.2, 204 * 2**20, 2**30, 272, 54, False, {})
+    screen = words(drawn(retention_page(report)))
+    assert "No engine flag selects this method." in screen
+    assert ("Engines do offer fp8" in screen) == is_offered

@@ -119,5 +119,12 @@ def _meaning(report: Retention, choice: Choice) -> str:
         f"of {format_bytes(choice.full_request_bytes)}, and {settings['tp']} x {settings['gpu']} "
         f"holds {choice.concurrent_requests:,} at once instead of "
         f"{choice.full_concurrent_requests:,}. {sharing} "
-        + (f"Flags: {flags}" if flags else "No engine flag selects this method.")
+        + (f"Flags: {flags}" if flags else _without_flags(report))
     )
+
+
+def _without_flags(report: Retention) -> str:
+    limit = report.settings["max_quality_loss"]
+    if any(r.method == "fp8" and r.quality_loss_ratio <= limit for r in report.results):
+        return "No engine flag selects this method. Engines do offer fp8, which also passes."
+    return "No engine flag selects this method."
