@@ -1,4 +1,4 @@
-"""What the recorder costs a request. Run it with the Python of an environment that has vLLM."""
+"""What the recorder costs a request. Run it with a Python that can import vLLM and kvtune."""
 
 import hashlib
 import tempfile
