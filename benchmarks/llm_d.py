@@ -23,7 +23,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
-from report import print_table, seconds
+from report import print_table, seconds, verdict
 
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.models.catalog import load_model
@@ -43,6 +43,7 @@ from kvtune.units import parse_size
 PAGE_TOKENS, OUTPUT_TOKENS = 64, 1000
 MOST_ANSWERS_PER_STAGE = 1024  # the published means are weighted by exactly this many
 STAGE_SPACING_S = 1000  # ample for a stage to drain
+MOST_ERROR = 0.2
 
 
 class Figures(NamedTuple):
@@ -124,13 +125,14 @@ def print_beside_published(title: str, by_seed: dict[RouterName, list[Figures]])
                 router,
                 f"{mean.output_tokens_per_s:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
                 f"{published.output_tokens_per_s:,}",
-                f"{error:+.0%}",
+                f"{error:+.0%}, {verdict(abs(error) <= MOST_ERROR)}",
                 seconds(mean.ttft_p90_s),
                 seconds(published.ttft_p90_s),
             ]
         )
-    print(f"\n{title}")
-    header = ["Simulated output tokens/s", "Published", "Error"]
+    order = sorted(means, key=means.__getitem__, reverse=True)
+    print(f"\n{title}. The published order of throughput: {verdict(order == list(PUBLISHED))}.")
+    header = ["Simulated output tokens/s", "Published", f"Within {MOST_ERROR:.0%}"]
     print_table(["Router", *header, "Simulated p90 TTFT", "Published"], rows)
 
 

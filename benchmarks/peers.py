@@ -1,6 +1,7 @@
 """Measure kvtune beside libcachesim and kvcache-simulator on the agentic trace.
 
 Both sides get one core. The exports take about 1.5 GB in the temporary folder (TMPDIR).
+Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from export import write_mooncake, write_oracle_general
 from measure import KVTUNE, limit_cores, measure, measure_repeatedly
-from report import mebibytes, print_setting, print_table, progress, seconds
+from report import mebibytes, print_setting, print_table, progress, seconds, verdict
 
 from kvtune.analysis.accounting import Accounting
 from kvtune.analysis.lru_curve import LruCurve
@@ -50,6 +51,13 @@ LIBCACHESIM_CLASSES = {
     "gdsf": "GDSF",
     "random": "Random",
 }
+RUN_LEVEL_POLICIES = ("lru", "belady")
+
+RUN_LEVEL_TARGET = 100
+BLOCK_LEVEL_TARGET = 8
+CURVE_TARGET = 25
+PROCESS_TIME_TARGET = 15
+PROCESS_MEMORY_TARGET = 2
 
 _PEERS = ("libcachesim", "kvcache-simulator")
 _LIST_VERSIONS = (
@@ -63,7 +71,7 @@ _SIMULATOR_MODEL = ("--model", "qwen3-32b", "--kv-precision", "bf16_fp16")
 _SIMULATOR_BYTES_PER_TOKEN = 262_144
 _SIMULATOR_WARMUP_RATIO = 0.5  # it has no option for this
 
-_HEADER = ("Work", "Peer", "kvtune", "Peer's", "Factor")
+_HEADER = ("Work", "Peer", "kvtune", "Peer's", "Factor", "Target", "Result")
 _HITS_HEADER = ("kvtune's hits", "Peer's hits", "Difference")
 _NOTES = """
 Hits are in blocks. Beside libcachesim, kvtune counts every cached block (`--hit-rule any`), as a
@@ -85,7 +93,16 @@ class Comparison:
     peer_name: str
     kvtune: Side
     peer: Side
+    target_factor: float
     show_cost: Callable[[float], str] = seconds
+
+    @property
+    def factor(self) -> float:
+        return self.peer.cost / self.kvtune.cost
+
+    @property
+    def is_met(self) -> bool:
+        return self.factor >= self.target_factor
 
     def cells(self) -> list[str]:
         our_hits, peer_hits = self.kvtune.hit_blocks, self.peer.hit_blocks
@@ -94,7 +111,9 @@ class Comparison:
             self.peer_name,
             self.show_cost(self.kvtune.cost),
             self.show_cost(self.peer.cost),
-            f"{self.peer.cost / self.kvtune.cost:.1f}x",
+            f"{self.factor:.1f}x",
+            f"{self.target_factor:g}x",
+            verdict(self.is_met),
             f"{our_hits:,}",
             f"{peer_hits:,}",
             f"{our_hits / peer_hits - 1:+.2%}" if peer_hits else "n/a",
@@ -117,15 +136,16 @@ class Benchmark:
         peer = self._libcachesim(policy)
         progress(f"kvtune: {policy}")
         ours = self._time_warm(partial(self._replay_hits, PolicySpec.parse(policy)))
+        target = RUN_LEVEL_TARGET if policy in RUN_LEVEL_POLICIES else BLOCK_LEVEL_TARGET
         peer_name = f"libcachesim {LIBCACHESIM_CLASSES[policy]}"
-        return Comparison(f"`{policy}`, replay alone", peer_name, ours, peer)
+        return Comparison(f"`{policy}`, replay alone", peer_name, ours, peer, target)
 
     def curve(self) -> Comparison:
         peer = self._libcachesim("lru")
         progress("kvtune: the LRU curve")
         ours = self._time_warm(self._curve_hits)
         work = f"LRU curve, {_CURVE_POINTS} capacities"
-        return Comparison(work, "libcachesim LRU, one capacity", ours, peer)
+        return Comparison(work, "libcachesim LRU, one capacity", ours, peer, CURVE_TARGET)
 
     def process(self) -> list[Comparison]:
         progress("Exporting Mooncake JSONL")
@@ -155,8 +175,8 @@ class Benchmark:
         times = Side(ours.wall_s, our_hits), Side(peer.wall_s, peer_hits)
         peaks = Side(ours.peak_rss_bytes, our_hits), Side(peer.peak_rss_bytes, peer_hits)
         return [
-            Comparison(work, name, *times),
-            Comparison("Its peak memory", name, *peaks, mebibytes),
+            Comparison(work, name, *times, PROCESS_TIME_TARGET),
+            Comparison("Its peak memory", name, *peaks, PROCESS_MEMORY_TARGET, mebibytes),
         ]
 
     def _time_warm(self, count_hits: Callable[[], int]) -> Side:
@@ -236,7 +256,7 @@ def _parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
+def main() -> int:
     arguments = _parse_arguments()
     parts = arguments.part or _PARTS
     cores = limit_cores(1)
@@ -273,7 +293,8 @@ def main() -> None:
             if comparisons:
                 print_table(_HEADER + _HITS_HEADER, [row.cells() for row in comparisons])
                 print(_NOTES)
+    return 0 if all(row.is_met for row in comparisons) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -7,16 +7,19 @@ import tempfile
 from pathlib import Path
 
 from measure import KVTUNE, Usage, limit_cores, measure, measure_repeatedly
-from report import mebibytes, print_setting, print_table, progress, seconds
+from report import mebibytes, print_setting, print_table, progress, seconds, verdict
 
 REQUESTS = 850_000
 INGESTED_REQUESTS = 20_000
 MODEL = "--model qwen3-coder-30b-a3b --tp 2"
-COMMANDS = {
-    "analyze": MODEL,
-    "replay": "--policy lru --capacity 4Mtokens",
-    "recommend": f"{MODEL} --dram 512GiB --ssd 4TiB",
+COMMANDS = {  # options, and the target in seconds
+    "analyze": (MODEL, 30),
+    "replay": ("--policy lru --capacity 4Mtokens", 5),
+    "recommend": (f"{MODEL} --dram 512GiB --ssd 4TiB", 600),
 }
+MOST_BYTES = 6 * 2**30
+MOST_GROWTH = 12
+LEAST_BYTES_PER_S = 60e6
 COPIES = 4
 
 
@@ -37,15 +40,24 @@ def time_commands(folder: Path, runs: int) -> None:
         synthesize(folder / "whole.parquet", REQUESTS),
     ]
     rows = []
-    for name, options in COMMANDS.items():
+    for name, (options, target_s) in COMMANDS.items():
         progress(name)
         commands = [[KVTUNE, name, store, *options.split()] for store in stores]
         measure(commands[0])  # compiles
         tenth, whole = (measure_repeatedly(command, runs) for command in commands)
         growths = (whole.wall_s / tenth.wall_s, whole.peak_rss_bytes / tenth.peak_rss_bytes)
-        growth = ", ".join(f"{factor:.1f}x" for factor in growths)
-        rows.append([f"`{name} {options}`", _usage(tenth), _usage(whole), growth])
-    print_table(["Command", "A tenth", "The whole", "Growth"], rows)
+        is_met = whole.wall_s < target_s and whole.peak_rss_bytes < MOST_BYTES
+        rows.append(
+            [
+                f"`{name} {options}`",
+                _usage(tenth),
+                _usage(whole),
+                ", ".join(f"{growth:.1f}x" for growth in growths),
+                f"{target_s} s, {mebibytes(MOST_BYTES)}, {MOST_GROWTH}x",
+                verdict(is_met and max(growths) <= MOST_GROWTH),
+            ]
+        )
+    print_table(["Command", "A tenth", "The whole", "Growth", "Target", "Result"], rows)
 
 
 def time_ingest(folder: Path, runs: int) -> None:
@@ -63,8 +75,8 @@ def time_ingest(folder: Path, runs: int) -> None:
         size_bytes = path.stat().st_size
         rate = size_bytes / usage.wall_s
         speed = [f"{size_bytes / 1e6:,.0f} MB", _usage(usage), f"{rate / 1e6:.0f} MB/s"]
-        rows.append([path.name, *speed])
-    print_table(["Ingest", "Size", "Usage", "Rate"], rows)
+        rows.append([path.name, *speed, verdict(rate >= LEAST_BYTES_PER_S)])
+    print_table(["Ingest", "Size", "Usage", "Rate", f"{LEAST_BYTES_PER_S / 1e6:.0f} MB/s"], rows)
 
 
 def _usage(usage: Usage) -> str:

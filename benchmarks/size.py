@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from measure import KVTUNE, measure
-from report import print_setting, print_table, progress
+from report import print_setting, print_table, progress, verdict
 
 from kvtune.advice.fleet_search.outcomes import GoalTrial, Outcomes
 from kvtune.advice.fleet_search.space import Choice, Space
@@ -24,6 +24,7 @@ from kvtune.policies.spec import PolicySpec
 from kvtune.sim.sweep import Sweeper
 from kvtune.units import GIB
 
+MOST_EXCESS = 0.03
 PRICES = {"gpu_price": "h100=2.5,h200=3", "dram_price": 0.5, "ssd_price": 0.05}
 MEMORIES_GIB_PER_GPU = [  # DRAM and SSD
     (0, 0),
@@ -98,7 +99,7 @@ def compare(name: str, values: Mapping[str, Any]) -> list[str]:
     progress(f"The cheapest of them that meets the goal: {meeting[:1]}")
     counts = (len(report.candidates), cost, len(grid), len(meeting), least)
     excess = cost / least - 1
-    return [name, *(f"{n:,.0f}" for n in counts), f"{excess:.1%}"]
+    return [name, *(f"{n:,.0f}" for n in counts), f"{excess:.1%}", verdict(excess <= MOST_EXCESS)]
 
 
 def main() -> None:
@@ -111,7 +112,7 @@ def main() -> None:
         cases = workloads(arguments.conversation, arguments.agentic, Path(folder))
         rows = [compare(name, values | PRICES) for name, values in cases.items()]
     header = ["Workload", "Searched", "Pick", "Cheaper in the grid", "That meet the goal"]
-    print_table([*header, "Best", "Excess"], rows)
+    print_table([*header, "Best", "Excess", f"At most {MOST_EXCESS:.0%}"], rows)
 
 
 if __name__ == "__main__":
