@@ -49,7 +49,11 @@ def test_an_empty_file_in_a_data_set():
     assert "b.jsonl" in warnings(trace)["empty_files"]
 
 
-@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf\r\n", b"[ ]\n", gzip.compress(b"")])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\xef\xbb\xbf\r\n", b"[ ]\n", gzip.compress(b"")],
+    ids=["nothing", "byte order mark", "array", "gzip"],  # gzip's bytes hold the time
+)
 @pytest.mark.parametrize("name", ["a.json", "a.csv", "z.parquet"])
 def test_an_empty_file_wherever_it_stands(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
