@@ -194,15 +194,25 @@ def test_a_point_inside_a_block_outlasts_the_answer(kvtune, turns_that_cross_a_b
     assert result["hit_tokens"] == 640
 
 
-def test_explain_offers_a_match_unit_for_rounding(kvtune, tmp_path):
+@pytest.mark.parametrize(
+    ("given", "change"),
+    [
+        ("", "--match-unit 64"),
+        ("--retention-interval 576", "--match-unit 64 --retention-interval 0"),
+        ("--retention-interval None", "--match-unit 64 --retention-interval 0"),
+    ],
+)
+def test_explain_offers_a_match_unit_for_rounding(kvtune, tmp_path, given, change):
     """Each prompt of 17 pages is sent twice. A block has 9 pages, and the last token must run."""
     prompts = [[100 * user + page for page in range(17)] for _ in range(2) for user in range(10)]
-    options = f"{QWEN} --block-size 64 --hbm 8GiB --json"
-    report = kvtune("explain", written(tmp_path / "t.jsonl", prompts), options).document
+    path = written(tmp_path / "t.jsonl", prompts)
+    options = f"{QWEN} --block-size 64 --hbm 8GiB --json {given}"
+    report = kvtune("explain", path, options).document
     (remedy,) = report["remedies"]
     assert report["hit_tokens"] == 10 * 576
-    assert remedy["change"] == "--match-unit 64"
+    assert remedy["change"] == change
     assert remedy["token_hit_ratio"] == pytest.approx(16 / 34)
+    assert kvtune("explain", path, options, change).document["hit_tokens"] == 10 * 16 * 64
 
 
 @pytest.mark.parametrize(

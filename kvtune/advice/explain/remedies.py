@@ -10,7 +10,7 @@ import numpy as np
 
 from kvtune.advice.fleet_spec import FleetSpec
 from kvtune.analysis.breaks.faults import Breakage
-from kvtune.engines.vllm.hybrid import match_units
+from kvtune.engines.vllm.hybrid import in_whole_blocks, match_units
 from kvtune.errors import InputError
 from kvtune.records.choices import EngineName, RouterName
 from kvtune.records.explanation import Cause, Eviction
@@ -64,17 +64,24 @@ def _edit(
         case Cause.NOT_ADMITTED if fleet.policies:
             return "The engine's default policies", replace(fleet, policies={})
         case Cause.NO_RESUME_POINT if now.hybrid and fleet.engine is EngineName.VLLM:
-            tokens = now.hybrid.block_tokens * math.ceil(
-                _RETENTION_TOKENS / now.hybrid.block_tokens
-            )
-            knobs = {**fleet.knobs, "retention_interval": tokens, "match_unit": 0}
-            return f"--retention-interval {tokens}", replace(fleet, knobs=knobs)
+            tokens = in_whole_blocks(_RETENTION_TOKENS, now.hybrid)
+            return _with_knobs(fleet, now, retention_interval=tokens, match_unit=0)
         case Cause.ROUNDING if now.hybrid and fleet.engine is EngineName.VLLM:
             finest = min(match_units(now.hybrid), default=now.hybrid.unit_tokens)
             if finest < now.hybrid.unit_tokens:
-                knobs = {**fleet.knobs, "retention_interval": 0, "match_unit": finest}
-                return f"--match-unit {finest}", replace(fleet, knobs=knobs)
+                return _with_knobs(fleet, now, match_unit=finest, retention_interval=0)
     return None
+
+
+def _with_knobs(fleet: FleetSpec, now: Deployment, **knobs: int) -> tuple[str, FleetSpec]:
+    """A knob that is turned off is named only if it is on now."""
+    before = dict(now.plan.tiers[0].policy.knobs)
+    options = " ".join(
+        f"--{name.replace('_', '-')} {tokens}"
+        for name, tokens in knobs.items()
+        if tokens or before.get(name, 0) != 0
+    )
+    return options, replace(fleet, knobs={**fleet.knobs, **knobs})
 
 
 def _repaired(trace: Trace, breakage: Breakage) -> Trace:
