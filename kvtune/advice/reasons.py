@@ -132,7 +132,7 @@ def _best_of(
     judge, where = (search.judge, "") if was_judged else (search.screen, "in replay, ")
     text = f"; {where}{_name(best, level)} has {_overall(judge, best, usual)}"
     if usual != plan != best and judge.whole_gain(best, plan) > 0:  # so say why it wasn't chosen
-        text += f" than the default, and against the choice {_confirmed(judge, best, plan)}"
+        text += f" against the default. Against the choice, it has {_confirmed(judge, best, plan)}"
     return text
 
 

@@ -144,5 +144,5 @@ def test_a_choice_without_a_flag_points_to_fp8_if_that_passes(fp8_loss, is_offer
     report.settings |= {"target_model": "m", "context_tokens": 8192, "gpu": "h100", "tp": 1}
     report.choice = Choice("window", 0.2, 204 * 2**20, 2**30, 272, 54, False, {})
     screen = words(drawn(retention_page(report)))
-    assert "No engine flag selects this method." in screen
-    assert ("Engines do offer fp8" in screen) == is_offered
+    assert "No engine flag selects this method" in screen
+    assert ("passes too: --kv-cache-dtype fp8" in screen) == is_offered

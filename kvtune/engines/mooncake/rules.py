@@ -10,6 +10,7 @@ _LRU = PolicyInfo(
     "engines.mooncake.lru:MooncakeLru",
     "Mooncake Store's LRU, evicting in bulk",
     title="LRU",
+    phrases=(("watermark", "filling {} of it"), ("eviction_ratio", "freeing {} at a time")),
     held_share=0.925,  # its watermark keeps it between 90 and 95% full
 )
 POLICIES = (

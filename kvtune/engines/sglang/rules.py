@@ -7,8 +7,11 @@ SGLANG = EngineRules(caps_last_token=True, holds_partial_block=True)
 _HYBRID = "engines.sglang.hybrid:pools_setup"
 _PHRASES = (
     ("write", "{} writes"),
-    ("swa_ratio", "{} window tokens to a full one"),
-    ("mamba_ratio", "{} bytes of states to a byte of KV"),
+    ("threshold", "a threshold of {} tokens"),
+    ("next_prompt_estimate", "expecting {} more a turn"),
+    ("swa_ratio", "a window pool {} times the full one"),
+    ("mamba_ratio", "a state pool {} times the KV pool"),
+    ("checkpoints_level", "checkpoints at level {}"),
 )
 
 _OWN_POLICIES = tuple(
@@ -16,7 +19,7 @@ _OWN_POLICIES = tuple(
         name,
         f"engines.sglang.{source}",
         summary,
-        title=name.removeprefix("sglang-").upper(),
+        title=name.removeprefix("sglang-").upper().replace("TLRU", "T-LRU"),
         phrases=_PHRASES,
         rules=SGLANG,
         hybrid=_HYBRID * ("file" not in name),

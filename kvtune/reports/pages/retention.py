@@ -6,10 +6,11 @@ from kvtune.reports.pages.phrases import counted, percent
 from kvtune.units import format_bytes
 
 _MOST_ROWS = 9
+_FP8_FLAG = "--kv-cache-dtype fp8, or fp8_e4m3 in SGLang"
 _ENGINES = (
-    "vLLM and SGLang can be told to use fp8 (--kv-cache-dtype fp8; fp8_e4m3 in SGLang), and none "
-    "of the eviction methods. vLLM's int8_per_token_head and int4_per_token_head scale keys by "
-    "token, so they aren't the int8 and int4 that are measured here."
+    f"vLLM and SGLang can be told to use fp8 ({_FP8_FLAG}), and none of the eviction methods. "
+    "vLLM's int8_per_token_head and int4_per_token_head scale keys by token, so they aren't the "
+    "int8 and int4 that are measured here."
 )
 
 
@@ -126,5 +127,5 @@ def _meaning(report: Retention, choice: Choice) -> str:
 def _without_flags(report: Retention) -> str:
     limit = report.settings["max_quality_loss"]
     if any(r.method == "fp8" and r.quality_loss_ratio <= limit for r in report.results):
-        return "No engine flag selects this method. Engines do offer fp8, which also passes."
+        return f"No engine flag selects this method, but fp8 passes too: {_FP8_FLAG}."
     return "No engine flag selects this method."

@@ -40,6 +40,7 @@ def addition_verdict(addition: Addition, goals: SizingGoals) -> str:
     wear = addition.ssd_wear
     if wear and wear.drive_writes_per_day > _USUAL_DRIVE_WRITES_PER_DAY:
         effect += f", at {_amount(wear.drive_writes_per_day)} drive writes a day"
+        effect += f" (few drives are rated above {_USUAL_DRIVE_WRITES_PER_DAY})"
     return f"Adding {size} would {effect}.{net_worth(addition.worth)}"
 
 
