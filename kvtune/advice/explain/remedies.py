@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.advice.knob_options import knob_options
 from kvtune.analysis.breaks.faults import Breakage
 from kvtune.engines.vllm.hybrid import in_whole_blocks, match_units
 from kvtune.errors import InputError
@@ -76,12 +77,8 @@ def _edit(
 def _with_knobs(fleet: FleetSpec, now: Deployment, **knobs: int) -> tuple[str, FleetSpec]:
     """A knob that is turned off is named only if it is on now."""
     before = dict(now.plan.tiers[0].policy.knobs)
-    options = " ".join(
-        f"--{name.replace('_', '-')} {tokens}"
-        for name, tokens in knobs.items()
-        if tokens or before.get(name, 0) != 0
-    )
-    return options, replace(fleet, knobs={**fleet.knobs, **knobs})
+    named = {name: tokens for name, tokens in knobs.items() if tokens or before.get(name, 0) != 0}
+    return " ".join(knob_options(named)), replace(fleet, knobs={**fleet.knobs, **knobs})
 
 
 def _repaired(trace: Trace, breakage: Breakage) -> Trace:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kvtune.advice.fleet_spec import FleetSpec
+from kvtune.advice.knob_options import knob_options
 from kvtune.engines.registry import ENGINES
 from kvtune.errors import InputError
 from kvtune.records.choices import RouterName
@@ -46,7 +47,7 @@ def changes_to(
         before, after = (dict(each.plan.tiers[0].policy.knobs) for each in (now, in_fp8))
         for name, tokens in before.items():
             if after.get(name, 0) != tokens:
-                options += [f"--{name.replace('_', '-')}", str(after.get(name, 0))]
+                options += knob_options({name: after.get(name, 0)})
         yield Change("fp8", options, in_fp8)
 
 
@@ -78,7 +79,7 @@ def _for_reuse(fleet: FleetSpec, now: Deployment, trace: Trace) -> Iterator[_Edi
     setting, value = ENGINES[fleet.engine].cache_aware_admission
     if getattr(now.batching, setting) != value:
         sorting = replace(fleet, batching={**fleet.batching, setting: value})
-        yield "cache-aware-admission", [f"--{setting.replace('_', '-')}", str(value)], sorting
+        yield "cache-aware-admission", knob_options({setting: value}), sorting
     size = _more_dram(now, trace.block_tokens)
     larger = replace(fleet, sizes={**fleet.sizes, Medium.DRAM: parse_size(size)})
     yield "dram", ["--dram", size], larger

@@ -1,12 +1,14 @@
 """The report of `retention`."""
 
+from kvtune.engines.sglang.rules import SGLANG_FP8_KV
+from kvtune.engines.vllm.rules import VLLM_FP8_KV
 from kvtune.records.retention import Choice, Retention, RetentionResult
 from kvtune.reports.page import Page, Part, Section, Table
 from kvtune.reports.pages.phrases import counted, percent
 from kvtune.units import format_bytes
 
 _MOST_ROWS = 9
-_FP8_FLAG = "--kv-cache-dtype fp8, or fp8_e4m3 in SGLang"
+_FP8_FLAG = f"--kv-cache-dtype {VLLM_FP8_KV}, or {SGLANG_FP8_KV} in SGLang"
 _ENGINES = (
     f"vLLM and SGLang can be told to use fp8 ({_FP8_FLAG}), and none of the eviction methods. "
     "vLLM's int8_per_token_head and int4_per_token_head scale keys by token, so they aren't the "
